@@ -98,6 +98,9 @@ def build_parser() -> Parser:
         metavar="NAME=EXPRESSION",
         help="of sessions, such as 'change=post-pre' (default: each person's mean)",
     )
+    group.add_argument(
+        "--atlas", metavar="FILE", help="an image of labels; adds the regional model of Bowman et al. (2008)"
+    )
     group.add_argument("--keep-outliers", action="store_true", help="do not down-weight wild subjects and values")
 
     running = parser.add_argument_group("running")

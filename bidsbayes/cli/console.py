@@ -57,6 +57,11 @@ def warn_of_fits(fits: Iterable[Any], of: str = "") -> None:
         lines += [f"Note{of}: {note}" for note in fit.notes]
         for fault, found in (("did not converge", not fit.converged), ("flatlined", fit.flatlined)):
             lines += [f"Warning: the model '{fit.model}'{of} {fault}."] * found
+        if fit.sampling and fit.sampling.divergences > 0.01 * fit.sampling.draws[..., 0].size:
+            lines.append(
+                f"Warning: {fit.sampling.divergences} trajectories of '{fit.model}'{of} diverged, so the draws may "
+                f"miss a part of its posterior."
+            )
     for line in dict.fromkeys(lines):
         log(line)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bidsbayes.cli.console import log, log_left_out, run_command, warn_of_fits
-from bidsbayes.cli.options import Parser, add_cores, add_group_options, add_list, add_peb_options
-from bidsbayes.inputs.choices import Conventions
+from bidsbayes.cli.options import Parser, add_cores, add_group_options, add_inference, add_list, add_peb_options, seed
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, Conventions
 from bidsbayes.inputs.errors import UsageError, naming
 
 _REPORT = "report.html"
@@ -41,7 +41,12 @@ def build_parser() -> Parser:
         metavar="SECONDS",
         help="when in a scan regions are acquired (default: TR / 2)",
     )
+    add_inference(fit)
+    fit.add_argument(
+        "--random-seed", type=seed, default=0, metavar="N", help="of the sampler, or of an evoked fit's starts"
+    )
     add_cores(fit)
+    fit.set_defaults(inference="vb", draws=DEFAULT_DRAWS)
 
     group = commands.add_parser("group", help="model selection and parametric empirical Bayes over saved fits")
     group.set_defaults(command=_group)
@@ -94,9 +99,8 @@ def _fit_fmri(arguments: argparse.Namespace) -> list[Any]:
 
     log(f"Models to fit: {len(problems)}.")
     with naming(", ".join(map(str, [*series, *events] or arguments.models))):
-        return fit_models(
-            [(model, data | {"conventions": arguments.conventions}) for model, data in problems], arguments.nprocs
-        )
+        options = {"conventions": arguments.conventions, "inference": arguments.inference, "n_draws": arguments.draws}
+        return fit_models(problems, **options, seed=arguments.random_seed, n_threads=arguments.nprocs)
 
 
 def _fit(arguments: argparse.Namespace) -> int:
@@ -108,18 +112,35 @@ def _fit(arguments: argparse.Namespace) -> int:
     check_results_folder(out_dir := arguments.out_dir, [_REPORT, *DCM_FILES])
     of_fmri = any(getattr(arguments, name) for name in ("timeseries", "events", "confounds", *_ACQUISITION))
     if (arguments.evoked or arguments.forward) and (
-        of_fmri or arguments.models[1:] or not arguments.evoked or arguments.conventions == "spm"
+        of_fmri
+        or arguments.models[1:]
+        or not arguments.evoked
+        or arguments.conventions == "spm"
+        or arguments.inference == "mcmc"
     ):
         raise UsageError(
-            "Evoked responses take one TOML file, --evoked, and perhaps --forward, but no option for fMRI."
+            "Evoked responses take one TOML file, --evoked, and perhaps --forward, but no option for fMRI, and no "
+            "sampler."
         )
     if arguments.evoked:
         log(f"Fitting {arguments.evoked}.")
-        fits = fit_evoked_file(arguments.models[0], arguments.evoked, arguments.forward, n_threads=arguments.nprocs)
+        fits = fit_evoked_file(
+            arguments.models[0],
+            arguments.evoked,
+            arguments.forward,
+            seed=arguments.random_seed,
+            n_threads=arguments.nprocs,
+        )
     else:
         fits = _fit_fmri(arguments)
     for row in compare_fits(fits).sort_values("free_energy", ascending=False).head(10).itertuples():
         log(f"{row.model}: free energy {row.free_energy:.1f}, probability {row.probability:.3f}")
+    for fit in fits:
+        if sampling := fit.sampling:
+            log(
+                f"{fit.model}: that is the sampled log evidence, ± {sampling.evidence_error:.2f}. The variational free "
+                f"energy is {sampling.laplace_free_energy:.1f}. The largest R-hat is {sampling.mixing.r_hat.max():.3f}."
+            )
     warn_of_fits(fits)
 
     from bidsbayes.reports.dcm import write_dcm_report

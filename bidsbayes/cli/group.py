@@ -25,7 +25,7 @@ from bidsbayes.statsmodel.flags import group_flag_model
 from bidsbayes.steps.cohort import Roster
 from bidsbayes.steps.dcm_group import analyse_group, write_group
 from bidsbayes.steps.dcm_group_plan import plan_dcm_group
-from bidsbayes.steps.group import run_group
+from bidsbayes.steps.group import atlas_of, run_group
 from bidsbayes.steps.group_plan import plan_groups
 from bidsbayes.steps.saved_subjects import selected_results
 from bidsbayes.steps.selection import plan_selection, run_selection
@@ -87,6 +87,8 @@ def group_level(arguments: argparse.Namespace) -> int:
             f"The model '{models[0].Name}' has no Dataset node. Add one, or use --group-formula without --model."
         )
 
+    for plan in plans:
+        atlas_of(plan)
     log_left_out([*(plan.cohort for plan in plans), *(choice.cohort for choice in selections)])
     if arguments.dry_run:
         for plan in plans:

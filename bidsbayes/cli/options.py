@@ -2,11 +2,12 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from bidsbayes import __version__
-from bidsbayes.inputs.choices import PriorName
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PriorName
 from bidsbayes.inputs.errors import UsageError
 
 
@@ -27,6 +28,11 @@ def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of at least 1")
     return int(text)
+
+
+def seed(text: str) -> int:
+    """A whole number of at least zero."""
+    return 0 if text == "0" else count(text)
 
 
 def add_list(group: Any, *flags: str, metavar: str, help: str) -> None:
@@ -82,11 +88,23 @@ def add_map_options(parser: Parser, *, saved: bool) -> None:
     group.add_argument(
         "--prior", type=str.lower, choices=get_args(PriorName), help=f"the spatial prior {default('adaptive')}"
     )
+    add_inference(group, default)
+
+
+def add_inference(group: Any, default: Callable[[object], str] = "(default: {})".format) -> None:
+    """``--inference`` and ``--draws``."""
+    group.add_argument(
+        "--inference",
+        type=str.lower,
+        choices=get_args(Inference),
+        help=f"'mcmc' samples the posterior, to check the far faster variational one {default('vb')}",
+    )
+    group.add_argument("--draws", type=count, metavar="N", help=f"that a sampler keeps {default(DEFAULT_DRAWS)}")
 
 
 def map_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     """The fields of ``MapSettings`` that the user gave."""
-    names = ("prior", "effect_threshold", "probability")
+    names = ("prior", "effect_threshold", "probability", "inference", "draws")
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 

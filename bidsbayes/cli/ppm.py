@@ -26,7 +26,7 @@ def build_parser() -> Parser:
 def _remap(arguments: argparse.Namespace) -> int:
     changes, out_dir = map_settings(arguments), arguments.out_dir
     if not changes and not arguments.contrast:
-        raise UsageError("Nothing to do. Give --contrast, --effect-threshold, --probability or --prior.")
+        raise UsageError("Nothing to do. Give --contrast, --effect-threshold, --probability, --prior or --inference.")
     from bidsbayes.inputs.contrasts import named_expressions
     from bidsbayes.io.results import saved_fits
     from bidsbayes.reports.subject import write_subject_report

@@ -86,6 +86,20 @@ def fill(_typing: Any, value: Any) -> Any:
     return lanes(value), lambda context, builder, _, args: _as_vector(context, builder, args[0], value, lanes)
 
 
+@intrinsic
+def total(_typing: Any, lanes: Any) -> Any:
+    """``total(vector)``: the sum of its lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        for shift in (4, 2, 1):
+            order = ir.VectorType(_INDEX, WIDTH)([(lane + shift) % WIDTH for lane in range(WIDTH)])
+            value = builder.fadd(value, builder.shuffle_vector(value, value, order))
+        return builder.extract_element(value, _INDEX(0))
+
+    return (lanes.dtype(lanes), emit) if isinstance(lanes, _Lanes) else None
+
+
 def _define(function: Callable[..., Any], build: Callable[[Any, Any, Any], Any]) -> None:
     @intrinsic
     def apply(_typing: Any, left: Any, right: Any) -> Any:

@@ -53,7 +53,11 @@ def process_map(function: Callable[[Any], Any], items: Sequence[Any], n_processe
     if workers < 2:
         return alone(items)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("forkserver")) as pool:
-        return [result for part in pool.map(alone, [items[part] for part in blocks(len(items), 16)]) for result in part]
+        return [
+            result
+            for part in pool.map(alone, [items[part] for part in blocks(len(items), min(16, -(-len(items) // 8)))])
+            for result in part
+        ]
 
 
 def _without_blas_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

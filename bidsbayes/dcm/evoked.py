@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import helmert, toeplitz
 
 from bidsbayes.compute.threads import serial_blas
 from bidsbayes.dcm.evoked_model import EvokedModel
-from bidsbayes.dcm.fit import DcmFit, information_criteria
+from bidsbayes.dcm.fit import DcmFit
 from bidsbayes.dcm.network import Network
 from bidsbayes.inference.laplace import DampedSearch, LaplaceFit, finite_differences, variational_laplace
 from bidsbayes.inference.serial_noise import SerialNoise
@@ -146,28 +146,17 @@ def fit_evoked(
 
     predicted = forward(found.posterior.mean[None])[0]
     predicted -= predicted.mean(axis=1, keepdims=True)
-    aic, bic = information_criteria(found.log_likelihood, len(prior.mean), len(target))
-    return DcmFit(
-        model=model.name,
+    return DcmFit.of(
+        model,
+        forward.parameters,
+        replace(found, iterations=found.iterations + sum(scout.iterations for scout in scouts)),
+        len(target),
         kind="evoked",
-        conventions="default",
-        regions=model.regions,
-        free_parameters=forward.parameters,
-        prior=prior,
-        posterior=found.posterior,
-        accuracy=found.accuracy,
-        complexity=found.complexity,
-        aic=aic,
-        bic=bic,
         axis=np.tile(times, len(features)),
         observed=np.vstack(features),
         predicted=np.vstack(predicted),
-        explained_variance=float(100 * (1 - np.sum((features - predicted) ** 2) / np.sum(features**2))),
-        iterations=found.iterations + sum(scout.iterations for scout in scouts),
-        converged=found.converged,
         data_digest=hashlib.sha256(np.abs(features).astype(np.float32).tobytes()).hexdigest(),
         data_scale=scale,
-        notes=model.notes,
         conditions=tuple(data.responses),
         sources=np.vstack(forward.sources(found.posterior.mean[None])[0]),
     )

@@ -1,22 +1,25 @@
 """A fitted model of any kind, and comparisons between fits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, ndtri
 
-from bidsbayes.dcm.network import Parameter
+from bidsbayes.dcm.network import Network, Parameter
 from bidsbayes.inference import Gaussian, bayes_factor, model_probabilities, probability_above
+from bidsbayes.inference.chains import some_draws
+from bidsbayes.inference.laplace import LaplaceFit, Sampling
 from bidsbayes.inputs.choices import Conventions
 from bidsbayes.inputs.errors import InputError, UsageError, suggest
 
 INTERVAL = 0.9
 _FLAT_PERCENT = 10.0
 _FLAT_CHANCE = 0.001
-_CRITERIA = ("free_energy", "aic", "bic")
+_OF_INVERSION = ("prior", "posterior", "accuracy", "complexity", "iterations", "converged", "sampling")
+CRITERIA = ("free_energy", "aic", "bic")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,7 @@ class DcmFit:
     data_scale : what the data were multiplied by
     data_digest : equal for fits to the same data
     conditions, sources : of an evoked fit, whose T rows hold its conditions in turn; (T, regions) activity in mV
+    sampling : with ``inference="mcmc"``, the chains. ``posterior`` then has their moments.
     """
 
     model: str
@@ -57,10 +61,32 @@ class DcmFit:
     notes: tuple[str, ...] = ()
     conditions: tuple[str, ...] = ()
     sources: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    sampling: Sampling | None = None
+
+    @classmethod
+    def of(
+        cls, model: Network, parameters: Sequence[Parameter], found: LaplaceFit, n_observations: int, **rest: Any
+    ) -> "DcmFit":
+        """From an inversion. AIC and BIC are log evidences (Penny et al. 2004, NeuroImage 22:1157)."""
+        observed, predicted = rest["observed"], rest["predicted"]
+        derived: dict[str, Any] = {
+            "conventions": "default",
+            "explained_variance": explained_percent(predicted, observed - predicted),
+            "notes": model.notes,
+        }
+        return cls(
+            model=model.name,
+            regions=model.regions,
+            free_parameters=tuple(parameters),
+            aic=found.log_likelihood - len(parameters),
+            bic=found.log_likelihood - len(parameters) * float(np.log(n_observations)) / 2,
+            **{name: getattr(found, name) for name in _OF_INVERSION},
+            **derived | rest,
+        )
 
     @property
     def free_energy(self) -> float:
-        """The approximate log evidence: accuracy less complexity."""
+        """The log evidence, variational or sampled: accuracy less complexity."""
         return self.accuracy - self.complexity
 
     @property
@@ -75,11 +101,28 @@ class DcmFit:
     def parameters(self) -> pd.DataFrame:
         """One row for each parameter, with its 90% interval, and the probability that it has its mean's sign."""
         table = parameter_table(self.free_parameters, self.posterior)
-        return table.assign(probability=probability_above(np.abs(self.posterior.mean), self.posterior.sd))
+        if (sampling := self.sampling) is None:
+            return table.assign(probability=probability_above(np.abs(self.posterior.mean), self.posterior.sd))
+        draws = some_draws(sampling.draws, None)
+        lower, upper = np.quantile(draws, [(1 - INTERVAL) / 2, (1 + INTERVAL) / 2], axis=0)
+        return table.assign(
+            lower=lower,
+            upper=upper,
+            probability=np.mean(draws * self.posterior.mean > 0, axis=0),
+            r_hat=sampling.mixing.r_hat[: len(table)],
+            effective_draws=sampling.mixing.effective_draws[: len(table)],
+            laplace_mean=sampling.laplace.mean,
+            laplace_sd=sampling.laplace.sd,
+        )
 
     def draws(self, count: int = 1000, seed: int = 0) -> pd.DataFrame:
-        """Independent draws from the Gaussian posterior, with a column for each parameter."""
-        values = np.random.default_rng(seed).multivariate_normal(self.posterior.mean, self.posterior.covariance, count)
+        """Draws from the chains, or else from the Gaussian posterior, with a column for each parameter."""
+        if self.sampling:
+            values = some_draws(self.sampling.draws, count)
+        else:
+            values = np.random.default_rng(seed).multivariate_normal(
+                self.posterior.mean, self.posterior.covariance, count
+            )
         return pd.DataFrame(values, columns=[parameter.name for parameter in self.free_parameters])
 
 
@@ -98,11 +141,6 @@ def parameter_table(parameters: Iterable[Parameter], belief: Gaussian) -> pd.Dat
     return pd.DataFrame(rows).assign(
         mean=belief.mean, sd=belief.sd, lower=belief.mean - reach, upper=belief.mean + reach
     )
-
-
-def information_criteria(log_likelihood: float, n_parameters: int, n_observations: int) -> tuple[float, float]:
-    """AIC and BIC as log evidences, in nats (Penny et al. 2004, NeuroImage 22:1157)."""
-    return log_likelihood - n_parameters, log_likelihood - n_parameters * float(np.log(n_observations)) / 2
 
 
 def explained_percent(predicted: np.ndarray, residual: np.ndarray) -> float:
@@ -129,7 +167,7 @@ def compare_fits(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> pd.DataFrame:
     listed = comparable(fits)
     columns = (
         "model",
-        *_CRITERIA,
+        *CRITERIA,
         "explained_variance",
         "converged",
         "flatlined",
@@ -139,6 +177,9 @@ def compare_fits(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> pd.DataFrame:
     )
     table = pd.DataFrame({column: [getattr(fit, column) for fit in listed] for column in columns})
     table.insert(2, "probability", model_probabilities(table["free_energy"]))
+    if any(fit.sampling for fit in listed):
+        for column in ("evidence_error", "laplace_free_energy", "divergences"):
+            table[column] = [getattr(fit.sampling, column, np.nan) for fit in listed]
     return table
 
 
@@ -146,8 +187,8 @@ def bayes_factors(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> pd.DataFrame
     """The Bayes factor of each model against each later one, by free energy, AIC and BIC."""
     listed = comparable(fits)
     rows = [
-        (fit.model, other.model, *(float(bayes_factor(getattr(fit, name), getattr(other, name))) for name in _CRITERIA))
+        (fit.model, other.model, *(float(bayes_factor(getattr(fit, name), getattr(other, name))) for name in CRITERIA))
         for index, fit in enumerate(listed)
         for other in listed[index + 1 :]
     ]
-    return pd.DataFrame(rows, columns=["model", "against", *_CRITERIA])
+    return pd.DataFrame(rows, columns=["model", "against", *CRITERIA])

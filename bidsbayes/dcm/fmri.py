@@ -1,6 +1,7 @@
 """DCM for task fMRI (Friston et al. 2003, NeuroImage 19:1273; gating: Stephan et al. 2008, NeuroImage 42:649)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import networkx as nx
@@ -9,16 +10,18 @@ import pandas as pd
 
 from bidsbayes.compute.threads import serial_blas
 from bidsbayes.dcm import spectral, spm, spm_spectral
-from bidsbayes.dcm.fit import DcmFit, check_conventions, explained_percent, information_criteria
+from bidsbayes.dcm.fit import DcmFit, check_conventions
 from bidsbayes.dcm.inputs import IMPULSE_SECONDS, event_times, exact_inputs, is_events
 from bidsbayes.dcm.integration import Timeline, integrate
 from bidsbayes.dcm.network import Network
 from bidsbayes.dcm.parameters import Layout, fmri_prior
 from bidsbayes.dcm.runs import Run, data_digest, make_runs, require_signal, without_confounds
+from bidsbayes.inference.chains import Sampler
 from bidsbayes.inference.laplace import DampedSearch, finite_differences, variational_laplace
+from bidsbayes.inference.sampled import sample_posterior
 from bidsbayes.inference.serial_noise import SerialNoise
-from bidsbayes.inputs.choices import Conventions
-from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, Conventions, Inference
+from bidsbayes.inputs.errors import InputError, UsageError
 
 AR_ORDER = 2
 DIFFERENCE_STEP = 1e-6
@@ -66,6 +69,10 @@ def fit_dcm(
     echo_time: float | Sequence[float | None] | None = None,
     field_strength: float | Sequence[float | None] | None = None,
     conventions: Conventions = "default",
+    inference: Inference = "vb",
+    n_draws: int = DEFAULT_DRAWS,
+    seed: int = 0,
+    n_threads: int | None = None,
 ) -> DcmFit:
     """Fit a model by variational Laplace. One with no inputs is a spectral model of resting state.
 
@@ -80,9 +87,15 @@ def fit_dcm(
     delays : when in a scan regions are acquired, in seconds: one number, or one for each region (default: TR / 2)
     echo_time, field_strength : in seconds and tesla (default: 0.04 and 1.5, with a note)
     conventions : ``"spm"`` reproduces SPM's approximations, priors and scaling
+    inference : ``"mcmc"`` goes on from the Laplace fit to ``n_draws`` draws of the exact posterior, and its evidence
+    seed, n_threads : of the sampler
     """
     check_conventions(conventions)
-    model = as_network(model)
+    model, sampler = as_network(model), Sampler.of(inference, n_draws, seed, n_threads)
+    if sampler and conventions == "spm":
+        raise UsageError(
+            "SPM's conventions reproduce its approximations, so they cannot be sampled. Use the default ones."
+        )
     if model.kinds:
         raise InputError(
             f"The model '{model.name}' has forward, backward or lateral connections, so it needs evoked data."
@@ -91,12 +104,13 @@ def fit_dcm(
     runs = make_runs(model, timeseries, events, tr=tr, **settings)
     require_signal(model, runs)
     with serial_blas():
-        if not model.inputs and not model.gates:
-            return (spm_spectral if conventions == "spm" else spectral).fit_spectra(model, runs)
-        return spm.fit_fmri(model, runs) if conventions == "spm" else _fit(model, runs)
+        at_rest = not model.inputs and not model.gates
+        if conventions == "spm":
+            return spm_spectral.fit_spectra(model, runs) if at_rest else spm.fit_fmri(model, runs)
+        return spectral.fit_spectra(model, runs, sampler) if at_rest else _fit(model, runs, sampler)
 
 
-def _fit(model: Network, runs: Sequence[Run]) -> DcmFit:
+def _fit(model: Network, runs: Sequence[Run], sampler: Sampler | None) -> DcmFit:
     notes = [*model.notes, *(note for run in runs for note in (*run.notes, *_check_run(model, run)))]
     forward = ForwardModel(model, runs)
     prior = fmri_prior(forward.layout.parameters)
@@ -106,30 +120,22 @@ def _fit(model: Network, runs: Sequence[Run]) -> DcmFit:
     )
     # Serial noise would explain away a response that the model has yet to find, so the search starts without it.
     rough = variational_laplace(linearise, SerialNoise(*data, 0), prior, search=DampedSearch(30, tolerance=0.5))
-    found = variational_laplace(linearise, SerialNoise(*data, AR_ORDER), prior, start=rough.posterior.mean)
+    noise = SerialNoise(*data, AR_ORDER)
+    found = variational_laplace(linearise, noise, prior, start=rough.posterior.mean)
+    found = sample_posterior(linearise, noise, found, sampler) if sampler else found
 
     pieces = np.split(found.prediction, np.cumsum([len(run.series) for run in runs])[:-1])
     observed = np.vstack([without_confounds(run.series, run.nuisance) for run in runs])
     predicted = np.vstack([without_confounds(piece, run.nuisance) for piece, run in zip(pieces, runs, strict=True)])
-    aic, bic = information_criteria(found.log_likelihood, len(prior.mean), len(observed))
-    return DcmFit(
-        model=model.name,
+    return DcmFit.of(
+        model,
+        forward.layout.parameters,
+        replace(found, iterations=rough.iterations + found.iterations),
+        len(observed),
         kind="fmri",
-        conventions="default",
-        regions=model.regions,
-        free_parameters=forward.layout.parameters,
-        prior=prior,
-        posterior=found.posterior,
-        accuracy=found.accuracy,
-        complexity=found.complexity,
-        aic=aic,
-        bic=bic,
         axis=np.cumsum(np.concatenate([np.full(len(run.series), run.tr) for run in runs])) - runs[0].tr,
         observed=observed,
         predicted=predicted,
-        explained_variance=explained_percent(predicted, observed - predicted),
-        iterations=rough.iterations + found.iterations,
-        converged=found.converged,
         data_digest=data_digest(model, runs),
         notes=tuple(dict.fromkeys(notes)),
     )

@@ -90,6 +90,7 @@ def _keeping(fit: DcmFit, kept: np.ndarray, name: str) -> DcmFit:
         aic=np.nan,
         bic=np.nan,
         iterations=0,
+        sampling=None,
         notes=(*fit.notes, f"Models with no iterations are reduced from '{fit.model}', and show its prediction."),
     )
 

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bidsbayes.dcm.fit import DcmFit, explained_percent, information_criteria
+from bidsbayes.dcm.balloon import Scanner
+from bidsbayes.dcm.fit import DcmFit, explained_percent
 from bidsbayes.dcm.network import Network, Parameter
 from bidsbayes.dcm.parameters import Layout, fmri_prior
 from bidsbayes.dcm.runs import Run, data_digest, without_confounds
 from bidsbayes.dcm.transfer import transfer
 from bidsbayes.inference import Gaussian
+from bidsbayes.inference.chains import Sampler
 from bidsbayes.inference.laplace import Assessment, LaplaceFit, finite_differences, variational_laplace
+from bidsbayes.inference.sampled import sample_posterior
 from bidsbayes.inputs.errors import InputError
 
 Array = np.ndarray
@@ -54,6 +57,16 @@ class WhittleNoise:
         gradient = slopes @ whitened((self.spectra - prediction)[None])[0]
         return Assessment(self.log_likelihood(prediction, None), gradient, slopes @ slopes.T, None, 0.0)
 
+    def beliefs(self, noise: None) -> tuple[Gaussian, Gaussian]:
+        """See ``SampledNoise``."""
+        return (Gaussian(np.zeros(0), np.zeros((0, 0))),) * 2
+
+    def slopes(self, prediction: Array, jacobian: Array, values: Array) -> tuple[float, Array]:
+        """See ``SampledNoise``."""
+        inverse = np.linalg.inv(prediction)
+        pull = self.counts[:, None, None] * inverse @ (self.spectra - prediction) @ inverse
+        return self.log_likelihood(prediction, None), (jacobian.reshape(len(jacobian), -1) @ pull.mT.ravel()).real
+
 
 def periodograms(run: Run) -> tuple[Array, Array, Array]:
     """Frequencies, cross-periodograms and counts, in at most 48 bands."""
@@ -70,29 +83,43 @@ def periodograms(run: Run) -> tuple[Array, Array, Array]:
     return np.array([frequencies[band].mean() for band in bands]), np.array(spectra), np.array([*map(len, bands)])
 
 
-def fit_spectra(model: Network, runs: Sequence[Run]) -> DcmFit:
-    """Fit a model with no inputs. The data's scale is moot, since the fluctuations' size is unknown."""
-    layout, n, parts = Layout(model), len(model.regions), [*map(periodograms, runs)]
-    frequencies, spectra, counts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    level = float(np.exp(np.log(np.einsum("fii->f", spectra).real / n).mean()))
-    extra = [
-        *map(Parameter, _SPECTRA),
-        *(Parameter(field, target=name) for field in _REGIONAL for name in model.regions),
-    ]
-    usual, size = fmri_prior(layout.parameters), len(layout.parameters)
-    means, variances = np.transpose([(_SPECTRA | _REGIONAL)[parameter.field] for parameter in extra])
-    prior = Gaussian(np.append(usual.mean, means), np.diag(np.append(usual.sd**2, variances)))
+class SpectralModel:
+    """A network at rest, driven by fluctuations with a power law, and seen through noise with another."""
 
-    def predict(values: Array) -> Array:
-        matrices = layout.matrices(values)
-        gains = np.hstack([transfer(matrices, run.scanner, part[0]) for run, part in zip(runs, parts, strict=True)])
+    def __init__(self, model: Network) -> None:
+        self._layout = Layout(model)
+        extra = [
+            *map(Parameter, _SPECTRA),
+            *(Parameter(field, target=name) for field in _REGIONAL for name in model.regions),
+        ]
+        usual = fmri_prior(self._layout.parameters)
+        means, variances = np.transpose([(_SPECTRA | _REGIONAL)[parameter.field] for parameter in extra])
+        self.parameters = (*self._layout.parameters, *extra)
+        self.prior = Gaussian(np.append(usual.mean, means), np.diag(np.append(usual.sd**2, variances)))
+
+    def spectra(self, values: Array, scanner: Scanner, frequencies: Array) -> Array:
+        """Cross-spectra ``(B, F, n, n)`` for ``(B, K)`` values."""
+        gains, size = transfer(self._layout.matrices(values), scanner, frequencies), len(self._layout.parameters)
+        n = gains.shape[-1]
         strength, slope, shared, noise_slope = np.exp(values[:, size : size + 4].T)[..., None, None, None]
         noise, own = np.exp(values[:, size + 4 :]).reshape(-1, 2, 1, 1, n).swapaxes(0, 1)
         octaves = (frequencies / _PIVOT_HZ)[:, None, None]
         neural = _USUAL_FLUCTUATION * strength * octaves**-slope * ((gains * own) @ gains.conj().mT)
         return neural + octaves**-noise_slope * (shared + noise * np.eye(n))
 
-    found = variational_laplace(finite_differences(predict, 1e-6), WhittleNoise(spectra / level, counts), prior)
+
+def fit_spectra(model: Network, runs: Sequence[Run], sampler: Sampler | None) -> DcmFit:
+    """Fit a model with no inputs. The data's scale is moot, since the fluctuations' size is unknown."""
+    forward, parts = SpectralModel(model), [*map(periodograms, runs)]
+    frequencies, spectra, counts = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    level = float(np.exp(np.log(np.einsum("fii->f", spectra).real / len(model.regions)).mean()))
+
+    def predict(values: Array) -> Array:
+        return np.hstack([forward.spectra(values, run.scanner, part[0]) for run, part in zip(runs, parts, strict=True)])
+
+    linearise, whittle = finite_differences(predict, 1e-6), WhittleNoise(spectra / level, counts)
+    found = variational_laplace(linearise, whittle, forward.prior)
+    found = sample_posterior(linearise, whittle, found, sampler) if sampler else found
     # Single periodograms scatter as widely as their mean, so the fit is shown against their local averages.
     nearness = counts * np.exp(-0.5 * (np.subtract.outer(frequencies, frequencies) / 0.006) ** 2)
     order = np.argsort(frequencies)
@@ -105,15 +132,7 @@ def fit_spectra(model: Network, runs: Sequence[Run]) -> DcmFit:
         len(run.events) for run in runs
     )
     return spectral_fit(
-        model,
-        runs,
-        (*layout.parameters, *extra),
-        prior,
-        found,
-        (frequencies[order], *shown),
-        "default",
-        level**-0.5,
-        notes,
+        model, runs, forward.parameters, found, (frequencies[order], *shown), "default", level**-0.5, notes
     )
 
 
@@ -121,7 +140,6 @@ def spectral_fit(
     model: Network,
     runs: Sequence[Run],
     parameters: tuple[Parameter, ...],
-    prior: Gaussian,
     found: LaplaceFit,
     spectra: Sequence[Array],
     conventions: str,
@@ -130,25 +148,17 @@ def spectral_fit(
 ) -> DcmFit:
     """The result, given frequencies and the observed and predicted cross-spectra. It keeps each region's own."""
     frequencies, observed, predicted = spectra
-    aic, bic = information_criteria(found.log_likelihood, len(parameters), sum(len(run.series) for run in runs))
-    return DcmFit(
-        model=model.name,
+    return DcmFit.of(
+        model,
+        parameters,
+        found,
+        sum(len(run.series) for run in runs),
         kind="spectral",
         conventions=conventions,
-        regions=model.regions,
-        free_parameters=parameters,
-        prior=prior,
-        posterior=found.posterior,
-        accuracy=found.accuracy,
-        complexity=found.complexity,
-        aic=aic,
-        bic=bic,
         axis=frequencies,
         observed=np.einsum("fii->fi", observed).real,
         predicted=np.einsum("fii->fi", predicted).real,
         explained_variance=explained_percent(predicted, observed - predicted),
-        iterations=found.iterations,
-        converged=found.converged,
         data_digest=data_digest(model, runs),
         data_scale=scale,
         notes=notes,

@@ -5,7 +5,7 @@ and climbs the free energy by its own rule. These follow its behaviour as of Jul
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag, expm
@@ -13,7 +13,7 @@ from scipy.linalg import block_diag, expm
 from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.threads import blocks
 from bidsbayes.dcm.balloon import Scanner, linearised_balloon
-from bidsbayes.dcm.fit import DcmFit, explained_percent, information_criteria
+from bidsbayes.dcm.fit import DcmFit
 from bidsbayes.dcm.inputs import event_times, is_events, sampled_values
 from bidsbayes.dcm.network import Network
 from bidsbayes.dcm.parameters import Layout, coupling_rates, fmri_prior
@@ -206,26 +206,16 @@ def fit_fmri(model: Network, runs: Sequence[Run]) -> DcmFit:
     (prediction,) = forward(posterior.mean[None])
     residual = without_confounds(data - prediction, confounds)
     fitness = float(np.sum(n_scans * found.noise - np.exp(found.noise) * np.square(residual).sum(axis=0)) / 2)
-    aic, bic = information_criteria(fitness, size, n_scans)
-    return DcmFit(
-        model=model.name,
+    return DcmFit.of(
+        model,
+        forward.layout.parameters,
+        replace(found, prior=prior, posterior=posterior, log_likelihood=fitness),
+        n_scans,
         kind="fmri",
         conventions="spm",
-        regions=model.regions,
-        free_parameters=forward.layout.parameters,
-        prior=prior,
-        posterior=posterior,
-        accuracy=found.accuracy,
-        complexity=found.complexity,
-        aic=aic,
-        bic=bic,
         axis=run.tr * np.arange(n_scans),
         observed=prediction + residual,
         predicted=prediction,
-        explained_variance=explained_percent(prediction, residual),
-        iterations=found.iterations,
-        converged=found.converged,
         data_digest=data_digest(model, runs),
         data_scale=scale,
-        notes=model.notes,
     )

@@ -106,4 +106,4 @@ def fit_spectra(model: Network, runs: Sequence[Run]) -> DcmFit:
     volume = float(np.log(np.einsum("fii->fi", whitener).real).sum())
     found = replace(found, accuracy=found.accuracy + volume, log_likelihood=found.log_likelihood + volume)
     spectra = (frequencies, observed, predict(found.posterior.mean[None])[0])
-    return spectral_fit(model, runs, (*layout.parameters, *extra), prior, found, spectra, "spm", scale)
+    return spectral_fit(model, runs, (*layout.parameters, *extra), found, spectra, "spm", scale)

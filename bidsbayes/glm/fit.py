@@ -14,13 +14,15 @@ from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.glm.ppm import ContrastMaps
 from bidsbayes.glm.series import check_bold_shape, masked_series
 from bidsbayes.glm.temporal import fit_run
-from bidsbayes.inputs.choices import PriorName
+from bidsbayes.inference.chains import Sampler
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError, suggest
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_of
 from bidsbayes.spatial.grid import Image, MaskedGrid
-from bidsbayes.spatial.posterior import check_prior, fit_map
+from bidsbayes.spatial.model import check_prior
+from bidsbayes.spatial.posterior import fit_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class GlmFit:
     seed: int = 0
     n_threads: int | None = None
     tissues: np.ndarray | None = None
+    sampler: Sampler | None = None
 
     @property
     def effects(self) -> tuple[str, ...]:
@@ -79,7 +82,13 @@ class GlmFit:
         """Join one map's likelihood with the spatial prior."""
         grid = self.likelihood.grid
         posterior = fit_map(
-            likelihood, grid.graph, prior=self.prior, tissues=self.tissues, seed=self.seed, n_threads=self.n_threads
+            likelihood,
+            grid.graph,
+            prior=self.prior,
+            tissues=self.tissues,
+            sampler=self.sampler,
+            seed=self.seed,
+            n_threads=self.n_threads,
         )
         return ContrastMaps(grid, likelihood, posterior)
 
@@ -93,6 +102,8 @@ def fit_glm(
     prior: PriorName = "adaptive",
     tissues: Sequence[Image] = (),
     ar_order: int = 3,
+    inference: Inference = "vb",
+    n_draws: int = DEFAULT_DRAWS,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> GlmFit:
@@ -109,10 +120,12 @@ def fit_glm(
     prior : ``"adaptive"``, ``"tissue"``, ``"laplacian"``, ``"global"`` or ``"flat"``
     tissues : for the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid
     ar_order : the order of the noise's autoregression; 0 is ordinary least squares
+    inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
     seed : the same seed gives the same maps, with any number of threads
     n_threads : default: every core that the process may use
     """
     check_prior(prior)
+    sampler = Sampler.of(inference, n_draws, seed, n_threads)
     images: list[Image] = list(bold) if isinstance(bold, list | tuple) else [bold]
     designs: list[pd.DataFrame] = list(design) if isinstance(design, list | tuple) else [design]
     if not all(hasattr(image, "dataobj") for image in [*images, *([] if mask is None else [mask])]):
@@ -140,4 +153,6 @@ def fit_glm(
         series = masked_series(image, grid.mask)
         runs.append(fit_run(series, table, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
     pooled = pool_likelihoods(runs, effects=wanted, n_threads=n_threads)
-    return GlmFit(pooled, prior, seed, n_threads, np.vstack([*map(pooled.grid.sample, tissues)]) if tissues else None)
+    return GlmFit(
+        pooled, prior, seed, n_threads, np.vstack([*map(pooled.grid.sample, tissues)]) if tissues else None, sampler
+    )

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from bidsbayes.inference import probability_above
 from bidsbayes.inputs.errors import UsageError
 from bidsbayes.spatial import MapLikelihood, MapPosterior
-from bidsbayes.spatial.draws import draw_maps
 from bidsbayes.spatial.grid import MaskedGrid
 
 
@@ -34,7 +32,7 @@ class ContrastMaps:
 
     @property
     def converged(self) -> bool:
-        """Whether the prior's strength settled, and the solver reached its tolerance."""
+        """Whether the prior's strength settled, and the solver reached its tolerance; or the chains mixed."""
         return self.posterior.converged
 
     @property
@@ -69,11 +67,15 @@ class ContrastMaps:
 
     def ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
         """P(contrast > threshold)."""
-        return self.grid.image(self._tails(threshold)[0])
+        return self.grid.image(self.posterior.tails(threshold)[0])
+
+    def joint_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+        """P(this voxel and every surer one > threshold). Those above 0.95 *all* exceed it, with that probability."""
+        return self.grid.image(self.posterior.joint_probability(threshold))
 
     def draws(self, count: int = 1000, seed: int = 0) -> np.ndarray:
-        """``(count, N)`` independent draws of the whole map, at the voxels of ``grid.mask``."""
-        return draw_maps(self.posterior, count, seed)
+        """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``: the chains', or else new ones."""
+        return self.posterior.draws(count, seed)
 
     def classes(self, threshold: float = 0.0, probability: float = 0.95) -> nib.Nifti1Image:
         """Each voxel's ``VoxelClass``: above the threshold, below minus it, between them, or none of these."""
@@ -82,7 +84,7 @@ class ContrastMaps:
     def expected_false_voxels(self, threshold: float = 0.0, probability: float = 0.95) -> float:
         """How many of the activated voxels are expected not to exceed the threshold."""
         activated = self._classes(threshold, probability) == VoxelClass.ACTIVATED
-        return float(np.sum(1 - self._tails(threshold)[0][activated]))
+        return float(np.sum(1 - self.posterior.tails(threshold)[0][activated]))
 
     def clusters(self, threshold: float = 0.0, probability: float = 0.95) -> pd.DataFrame:
         """Face-connected clusters of activated, then deactivated voxels, largest first.
@@ -92,7 +94,7 @@ class ContrastMaps:
         grid, mean, sd = self.grid, self.posterior.mean, np.sqrt(self.posterior.variance)
         classes = self._classes(threshold, probability)
         tables = []
-        for kind, sign, tail in zip(VoxelClass, (1, -1), self._tails(threshold), strict=False):
+        for kind, sign, tail in zip(VoxelClass, (1, -1), self.posterior.tails(threshold), strict=False):
             labels = ndimage.label(grid.volume(classes == kind))[0][grid.mask]
             ranked = np.flatnonzero(labels)
             ranked = ranked[np.argsort((threshold - sign * mean[ranked]) / sd[ranked], kind="stable")]
@@ -111,13 +113,9 @@ class ContrastMaps:
             tables.append(pd.DataFrame(table).sort_values("voxels", ascending=False, kind="stable"))
         return pd.concat(tables, ignore_index=True)
 
-    def _tails(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        mean, sd = self.posterior.mean.astype(float), np.sqrt(self.posterior.variance)
-        return probability_above(mean, sd, threshold), probability_above(-mean, sd, threshold)
-
     def _classes(self, threshold: float, probability: float) -> np.ndarray:
         if not (threshold >= 0 and 0.5 < probability < 1):
             raise UsageError("Classes need a threshold of zero or more, and a probability between 0.5 and 1.")
-        above, below = self._tails(threshold)
+        above, below = self.posterior.tails(threshold)
         decided = [chance > probability for chance in (above, below, 1 - above - below)]
         return np.select(decided, list(VoxelClass)[:3], VoxelClass.UNDECIDED)

@@ -17,6 +17,7 @@ from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.grid import MaskedGrid
+from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
 
 # About how much a voxel's own series counts in its regularised AR coefficients.
@@ -104,10 +105,12 @@ def _regularise(partials: np.ndarray, graph: VoxelGraph, degrees_of_freedom: int
         # The arcsine gives every estimate a variance near 1 / dof, so the strength follows from one moment.
         angle = np.arcsin(partial)
         field = Field(graph, 1, 0.0, 1.0)
-        roughness = degrees_of_freedom * field.roughness(bundle_of(angle[None]))[0]
+        roughness = degrees_of_freedom * field.energies(bundle_of(angle[None]))[:, 0].sum(dtype=float)
         # Smooth noise hides true differences between neighbours, so the strength stops at the data's weight.
         strength = graph.size / max(roughness - graph.degree.sum(), graph.size)
-        return np.sin(Solver(field.with_strength(strength), np.ones(graph.size)).posterior_mean(angle, 1e-3))
+        return np.sin(
+            Solver(field.with_strength(strength), DataPrecision(graph, np.ones(graph.size))).posterior_mean(angle, 1e-3)
+        )
 
     smoothed = np.array(thread_map(shrink, partials, n_threads), np.float32).reshape(partials.shape)
     return np.clip(smoothed, -ar.LARGEST_CORRELATION, ar.LARGEST_CORRELATION)

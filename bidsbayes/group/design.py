@@ -37,6 +37,11 @@ class SiteDesign:
         """M."""
         return self.matrix.shape[1] + 1 - len(self.to_model)
 
+    def recast(self, rows: np.ndarray) -> np.ndarray:
+        """Weights ``(Q, P)`` on the user's columns, as weights on those of ``matrix``. Sites count alike."""
+        on_mean, on_covariates = np.split(rows @ self.to_model.T, [1], axis=1)
+        return np.hstack([np.tile(on_mean / max(self.n_means, 1), self.n_means), on_covariates])
+
     @classmethod
     def of(cls, design: pd.DataFrame, sites: Sequence[object] | None) -> "SiteDesign":
         """Refuses a design that is incomplete, singular, too large for its subjects, or confounded with site."""

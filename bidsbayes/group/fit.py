@@ -11,17 +11,20 @@ import pandas as pd
 from bidsbayes.compute.threads import serial_blas
 from bidsbayes.glm import ContrastMaps
 from bidsbayes.group.design import FEWEST_DEGREES_OF_FREEDOM, SiteDesign
+from bidsbayes.group.regional import RegionalMaps, fit_regions
 from bidsbayes.group.residuals import GroupNoise, measure_noise
 from bidsbayes.group.sites import SiteEffects, site_effects
 from bidsbayes.group.stack import Stack, common_grid, on_grid, stack_maps
 from bidsbayes.group.subjects import SubjectModel, learn_variances
 from bidsbayes.inference import probability_above
-from bidsbayes.inputs.choices import PriorName
+from bidsbayes.inference.chains import Sampler
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.grid import Image, MaskedGrid
-from bidsbayes.spatial.posterior import check_prior, fit_map
+from bidsbayes.spatial.model import check_prior
+from bidsbayes.spatial.posterior import fit_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +57,8 @@ class GroupMaps(ContrastMaps):
         return self.grid.image(probability_above(self.posterior.mean, sd, threshold))
 
     def without_site(self, site: str) -> ContrastMaps:
-        """The maps from the other sites, with variances and covariates' effects as all sites gave them."""
-        return self.fit.maps_of(*self.by_site.likelihood(without=self.fit.sites.index(site)))
+        """Variational maps from the other sites, with variances and covariates' effects as all sites gave them."""
+        return replace(self.fit, sampler=None).maps_of(*self.by_site.likelihood(without=self.fit.sites.index(site)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,7 @@ class GroupFit:
     subjects: pd.DataFrame
     prior: PriorName = "adaptive"
     seed: int = 0
+    sampler: Sampler | None = None
 
     @property
     def grid(self) -> MaskedGrid:
@@ -110,16 +114,28 @@ class GroupFit:
         maps = self.maps_of(*by_site.likelihood())
         return GroupMaps(maps.grid, maps.likelihood, maps.posterior, self, by_site)
 
+    def regional(
+        self,
+        contrast: ContrastLike,
+        atlas: Image,
+        names: Mapping[int, str] | None = None,
+        *,
+        n_draws: int = DEFAULT_DRAWS,
+    ) -> RegionalMaps:
+        """The contrast under the model of Bowman et al. (2008), in which an atlas's regions replace the spatial prior.
+
+        ``atlas`` holds whole numbers on any grid of the subjects' template, and ``names`` says what they stand for.
+        """
+        (row,) = self.model.design.recast(contrast_weights(contrast, self.model.design.columns)[None])
+        return fit_regions(self.model, row, atlas, names or {}, Sampler(n_draws, self.seed, self.model.n_threads))
+
     def _by_site(self, weights: np.ndarray) -> SiteEffects:
         with serial_blas():
             return site_effects(self.model, self.noise, weights, np.random.default_rng([self.seed, 1]))
 
     def scores(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Independent standardised estimates ``(Q, N)`` that span an F contrast's rows, and their null maps."""
-        design, sample = self.model.design, slice(0, None, 97)
-        weights = 1 / np.mean(self.model.own_variance(sample) + self.model.site_variance(sample), axis=1)
-        on_mean, on_covariates = np.split(rows @ design.to_model.T, [1], axis=1)
-        tested = np.hstack([np.tile(on_mean / max(design.n_means, 1), design.n_means), on_covariates])
+        design, weights, tested = self.model.design, self.model.subject_weights, self.model.design.recast(rows)
         covariance = tested @ np.linalg.solve(design.matrix.T * weights @ design.matrix, tested.T)
         found = [self._by_site(row).likelihood() for row in np.linalg.solve(np.linalg.cholesky(covariance), rows)]
         return np.array([one.estimate / np.sqrt(1 / one.precision + added) for one, added in found]), found[0][
@@ -129,12 +145,16 @@ class GroupFit:
     def maps_of(self, likelihood: MapLikelihood, added: np.ndarray) -> ContrastMaps:
         """Join a likelihood with the spatial prior, then add a variance that the prior cannot reduce."""
         posterior = fit_map(
-            likelihood, self.grid.graph, prior=self.prior, seed=self.seed, n_threads=self.model.n_threads
+            likelihood,
+            self.grid.graph,
+            prior=self.prior,
+            unpooled_variance=added,
+            sampler=self.sampler,
+            seed=self.seed,
+            n_threads=self.model.n_threads,
         )
         likelihood = replace(likelihood, precision=1 / (1 / likelihood.precision + added))
-        return ContrastMaps(
-            self.grid, likelihood, replace(posterior, variance=posterior.variance + added, unpooled_variance=added)
-        )
+        return ContrastMaps(self.grid, likelihood, posterior)
 
 
 def fit_group(
@@ -147,6 +167,8 @@ def fit_group(
     prior: PriorName = "adaptive",
     robust: bool = True,
     between_variance: float | Mapping[str, float] | None = None,
+    inference: Inference = "vb",
+    n_draws: int = DEFAULT_DRAWS,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> GroupFit:
@@ -161,9 +183,10 @@ def fit_group(
     sites : each person's site. Sites get their own mean and variance, and covariates are estimated within them.
     robust : down-weight wild subjects, and wild values
     between_variance : the between-subject variance, or each site's, if it is known and not to be learnt
+    inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
     """
     check_prior(prior)
-    planned = SiteDesign.of(design, sites)
+    planned, sampler = SiteDesign.of(design, sites), Sampler.of(inference, n_draws, seed, n_threads)
     if len(effects) != len(design) or (variances is not None and len(variances) != len(design)):
         raise InputError(f"The design has {len(design)} rows. Give that many effects, and that many variances or None.")
     if not all(hasattr(image, "dataobj") for image in (*effects, *(variances or ()))):
@@ -172,7 +195,14 @@ def fit_group(
     readers = [partial(on_grid, grid, *pair) for pair in zip(effects, variances or [None] * len(effects), strict=True)]
     stack = stack_maps(grid, readers, fewest_subjects(planned), n_threads)
     return fit_stack(
-        stack, planned, prior=prior, robust=robust, between_variance=between_variance, seed=seed, n_threads=n_threads
+        stack,
+        planned,
+        prior=prior,
+        robust=robust,
+        between_variance=between_variance,
+        sampler=sampler,
+        seed=seed,
+        n_threads=n_threads,
     )
 
 
@@ -188,6 +218,7 @@ def fit_stack(
     prior: PriorName = "adaptive",
     robust: bool = True,
     between_variance: float | Mapping[str, float] | None = None,
+    sampler: Sampler | None = None,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> GroupFit:
@@ -213,4 +244,4 @@ def fit_stack(
         "residual_ratio": ratios,
         "weight": 1 / model.inflation,
     }
-    return GroupFit(model, noise, pd.DataFrame(subjects), prior, seed)
+    return GroupFit(model, noise, pd.DataFrame(subjects), prior, seed, sampler)

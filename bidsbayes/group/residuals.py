@@ -43,9 +43,7 @@ def widening(degrees_of_freedom: Array) -> Array:
 def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
     """Null maps are independent mixtures of the residuals and, if those are few, draws from their spectrum."""
     graph, usual = model.stack.grid.graph, model.inflation == 1
-    sample = slice(0, None, 97)
-    typical = np.mean(model.own_variance(sample) + model.site_variance(sample), axis=1) ** -0.5
-    spanned = np.hstack([typical[:, None] * model.design.matrix, np.eye(len(usual))[:, ~usual]])
+    spanned = np.hstack([np.sqrt(model.subject_weights)[:, None] * model.design.matrix, np.eye(len(usual))[:, ~usual]])
     count = int(np.clip(len(usual) - np.linalg.matrix_rank(spanned), 1, MOST_NULL_MAPS))
     mixing = rng.standard_normal((len(usual), count))
     mixing = np.linalg.qr(mixing - spanned @ np.linalg.lstsq(spanned, mixing)[0])[0].T.astype(np.float32)
@@ -57,7 +55,7 @@ def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
 
     squares, freedom, maps = model.over_blocks(summarise)
     freedom = np.maximum(freedom, 1)
-    variance, prior_freedom = _moderate(np.maximum(squares / freedom, 1e-12), freedom)
+    variance, prior_freedom = moderated(np.maximum(squares / freedom, 1e-12), freedom)
     scale = variance * widening(freedom + prior_freedom)
     if graph.size < _FEWEST_VOXELS:
         return GroupNoise(scale)
@@ -68,7 +66,7 @@ def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
     return GroupNoise(scale, np.vstack([maps, spectra.draw(power, MOST_NULL_MAPS - count, rng)]), power)
 
 
-def _moderate(variances: Array, freedom: Array) -> tuple[Array, float]:
+def moderated(variances: Array, freedom: Array) -> tuple[Array, float]:
     """Shrink voxels' variances to their common value, by as much as they are alike (Smyth 2004, SAGMB 3:3).
 
     Returns them, and the degrees of freedom that the common value is worth.

@@ -76,6 +76,12 @@ class SubjectModel:
         return self.between[:, block].take(self.design.members.argmax(axis=0), axis=0)
 
     @cached_property
+    def subject_weights(self) -> Array:
+        """The precision ``(n,)`` of each subject's estimate at a typical voxel."""
+        sample = slice(0, None, 97)
+        return 1 / (self.inflation * np.mean(self.own_variance(sample) + self.site_variance(sample), axis=1))
+
+    @cached_property
     def _products(self) -> Array:
         rows, columns = np.tril_indices(self.design.matrix.shape[1])
         return self.design.matrix[:, rows] * self.design.matrix[:, columns]

@@ -4,6 +4,8 @@ A process is held as its partial autocorrelations, ``(p, N)``: any values inside
 so maps of them can be smoothed freely. Voxels are always the last axis.
 """
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 
 from bidsbayes.compute.jit import kernel
@@ -113,19 +115,35 @@ def precision_terms(basis: np.ndarray, order: int) -> np.ndarray:
     ``V`` is the covariance of the stationary process with unit innovations, so no scan is dropped
     (Box and Jenkins 1976, appendix A7.5). Returns ``(pairs, P, P)``, in the order of ``np.triu_indices``.
     """
-    n_scans = len(basis)
+    return _cross_terms(basis, basis, order)
+
+
+def _cross_terms(left: np.ndarray, right: np.ndarray, order: int) -> np.ndarray:
+    """``precision_terms`` between ``(..., T, K)`` and ``(..., T, P)`` columns, as ``(..., pairs, K, P)``."""
+    n_scans, left = left.shape[-2], left.mT
     terms = []
-    for i, j in zip(*np.triu_indices(order + 1), strict=True):
-        product = basis[i : n_scans - j].T @ basis[j : n_scans - i]
-        terms.append(product if i == j else product + product.T)
-    return np.array(terms)
+    for i, j in combinations_with_replacement(range(order + 1), 2):
+        early, late = slice(i, n_scans - j), slice(j, n_scans - i)
+        product = left[..., early] @ right[..., late, :]
+        terms.append(product if i == j else product + left[..., late] @ right[..., early, :])
+    return np.stack(terms, axis=-3)
+
+
+def bordered_terms(columns: np.ndarray, basis: np.ndarray, basis_terms: np.ndarray, order: int) -> np.ndarray:
+    """``precision_terms`` of each of n channels' ``(n, T, K)`` columns, followed by a basis whose own are given."""
+    size = columns.shape[-1]
+    joined = np.concatenate([columns, np.broadcast_to(basis, (len(columns), *basis.shape))], axis=-1)
+    terms = np.empty((len(columns), len(basis_terms), joined.shape[-1], joined.shape[-1]))
+    terms[..., :size, :] = border = _cross_terms(joined[..., :size], joined, order)
+    terms[..., size:, :size], terms[..., size:, size:] = border[..., size:].mT, basis_terms
+    return terms
 
 
 @kernel
 def apply_precision(filters: np.ndarray, series: np.ndarray) -> np.ndarray:
     """``V^-1 series`` for each voxel's own filter: ``(p + 1, N)`` and ``(T, N)`` give ``(T, N)``."""
     n_scans, n_voxels = series.shape
-    result = np.zeros((n_scans, n_voxels), np.float32)
+    result = np.zeros_like(series)
     for t in range(n_scans):
         target = result[t]
         for i in range(len(filters)):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bidsbayes.inference.chains import Mixing
 from bidsbayes.inference.gaussian import Gaussian
 from bidsbayes.inputs.errors import InputError
 
@@ -103,13 +104,35 @@ class DampedSearch:
 
 
 @dataclass(frozen=True, eq=False)
-class LaplaceFit:
-    """The posterior, the prediction at its mean, and the free energy's parts in nats.
+class Sampling:
+    """What a sampler adds to a fit.
 
-    ``accuracy`` is the expected log likelihood. ``complexity`` is the divergence of the posterior from the prior,
-    for the parameters and the noise. ``log_likelihood`` is that of the posterior mean.
+    Attributes
+    ----------
+    draws : (chains, draws, K)
+    mixing : of the K parameters, and then of the noise's
+    divergences : trajectories that left the posterior. Many mean that a part of it may have been missed.
+    evidence_error : the Monte Carlo standard error of the log evidence, in nats
+    laplace, laplace_free_energy : the variational answer that the chains started from
     """
 
+    draws: np.ndarray
+    mixing: Mixing
+    divergences: int
+    evidence_error: float
+    laplace: Gaussian
+    laplace_free_energy: float
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceFit:
+    """The posterior, the prediction at its mode, and the free energy's parts in nats.
+
+    ``accuracy`` is the expected log likelihood. ``complexity`` is the divergence of the posterior from the prior,
+    for the parameters and the noise. ``log_likelihood`` is that of the posterior mode.
+    """
+
+    prior: Gaussian
     posterior: Gaussian
     prediction: np.ndarray
     noise: Any
@@ -118,6 +141,7 @@ class LaplaceFit:
     complexity: float
     iterations: int
     converged: bool
+    sampling: Sampling | None = None
 
     @property
     def free_energy(self) -> float:
@@ -178,6 +202,7 @@ def variational_laplace(
     found, covariance = best.assessment, np.linalg.inv(best.precision)
     accuracy = float(found.log_likelihood - np.sum(covariance * found.curvature) / 2)
     return LaplaceFit(
+        prior,
         Gaussian(best.parameters, (covariance + covariance.T) / 2),
         best.prediction,
         found.noise,

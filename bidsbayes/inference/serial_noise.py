@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from bidsbayes.inference import autoregression as ar
+from bidsbayes.inference.gaussian import Gaussian
 from bidsbayes.inference.laplace import Assessment
 
 # Priors: on the log precision of the innovations, and on the inverse tanh of each partial autocorrelation.
@@ -44,6 +45,7 @@ class SerialNoise:
     ) -> None:
         self._data = np.vstack(runs)
         self._bases = [confound_basis(matrix) for matrix in confounds]
+        self._basis_terms = [ar.precision_terms(basis, order) for basis in self._bases]
         self._ends = np.cumsum([len(run) for run in runs])[:-1]
         self._order, self._expected = order, log_precision
         self._pairs = np.triu_indices(order + 1)
@@ -77,12 +79,44 @@ class SerialNoise:
         log_likelihood = sum(run[0] for run in reduced)
         return Assessment(log_likelihood, information[:size, size], information[:size, :size], levels, complexity)
 
+    def beliefs(self, noise: Sequence[NoiseLevels]) -> tuple[Gaussian, Gaussian]:
+        """See ``SampledNoise``. Each run has its log precisions, then the inverse tanh of its partials."""
+        values = np.array([np.vstack([run.log_precision, np.arctanh(run.partials)]) for run in noise])
+        means, variances = np.zeros_like(values), np.full_like(values, PARTIAL_VARIANCE)
+        means[:, 0], variances[:, 0] = self._expected, LOG_PRECISION_VARIANCE
+        information = np.array([self._information(*run) for run in zip(noise, self._bases, strict=True)])
+        return (
+            Gaussian(means.ravel(), np.diag(variances.ravel())),
+            Gaussian(values.ravel(), np.diag(1 / (1 / variances + information).ravel())),
+        )
+
+    def slopes(self, prediction: np.ndarray, jacobian: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """See ``SampledNoise``."""
+        total, pulls, own = 0.0, [], []
+        residuals, lags = np.split(self._data - prediction, self._ends), np.arange(1, self._order + 1)[:, None]
+        for residual, basis, fixed, rows in zip(
+            residuals, self._bases, self._basis_terms, values.reshape(len(residuals), self._order + 1, -1), strict=True
+        ):
+            levels = NoiseLevels(rows[0], np.tanh(rows[1:]))
+            terms = ar.bordered_terms(residual.T[..., None], basis, fixed, self._order)
+            value, _, regression, covariance = self._reduce(terms, basis, levels)
+            filters, precision = ar.whitening_filters(levels.partials), np.exp(levels.log_precision)
+            products = precision[:, None, None] * self._products(terms, np.eye(1), regression, covariance)
+            total += value
+            pulls.append(precision * ar.apply_precision(filters, residual - basis @ regression[..., 0].T))
+            own.append((len(basis) - _form(filters, products, filters)) / 2)
+            changes = [_form(_filter_line(levels.partials, lag)[1], products, filters) for lag in range(self._order)]
+            own.extend(-np.reshape(changes, rows[1:].shape) * (1 - levels.partials**2) - lags * levels.partials)
+        return total, np.concatenate([jacobian.reshape(len(jacobian), -1) @ np.vstack(pulls).ravel(), *own])
+
     def _terms(self, prediction: np.ndarray, jacobian: np.ndarray) -> list[np.ndarray]:
         """For each run, the lagged products ``(n, pairs, M, M)`` of derivatives, residual and confounds."""
         columns = np.concatenate([jacobian, (self._data - prediction)[None]]).T
         return [
-            np.array([ar.precision_terms(np.hstack([channel, basis]), self._order) for channel in run])
-            for run, basis in zip(np.split(columns, self._ends, axis=1), self._bases, strict=True)
+            ar.bordered_terms(run, basis, fixed, self._order)
+            for run, basis, fixed in zip(
+                np.split(columns, self._ends, axis=1), self._bases, self._basis_terms, strict=True
+            )
         ]
 
     def _reduce(
@@ -108,6 +142,18 @@ class SerialNoise:
         )
         return float(volume - information[-1, -1]) / 2, information, regression, covariance
 
+    def _products(
+        self, terms: np.ndarray, moment: np.ndarray, regression: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        """The errors' expected lagged products ``(n, p + 1, p + 1)``, given the second moment of the weights."""
+        channels, kept = len(terms), len(moment)
+        mixing = np.concatenate([np.broadcast_to(np.eye(kept), (channels, kept, kept)), -regression], axis=1)
+        joint = mixing @ moment @ mixing.mT
+        joint[:, kept:, kept:] += covariance
+        products = np.zeros((channels, self._order + 1, self._order + 1))
+        products[:, *self._pairs] = (terms.reshape(*terms.shape[:2], -1) @ joint.reshape(channels, -1, 1))[..., 0]
+        return (products + products.mT) / 2
+
     def _learn(
         self,
         terms: np.ndarray,
@@ -117,13 +163,7 @@ class SerialNoise:
         covariance: np.ndarray,
         levels: NoiseLevels,
     ) -> NoiseLevels:
-        channels, kept = len(terms), len(moment)
-        mixing = np.concatenate([np.broadcast_to(np.eye(kept), (channels, kept, kept)), -regression], axis=1)
-        joint = mixing @ moment @ mixing.mT
-        joint[:, kept:, kept:] += covariance
-        products = np.zeros((channels, self._order + 1, self._order + 1))
-        products[:, *self._pairs] = (terms.reshape(*terms.shape[:2], -1) @ joint.reshape(channels, -1, 1))[..., 0]
-        products = (products + products.mT) / 2
+        products = self._products(terms, moment, regression, covariance)
         partials = levels.partials.copy()
         for lag in range(self._order):
             partials[lag] = _best_partial(products, partials, lag, n_scans)
@@ -131,25 +171,33 @@ class SerialNoise:
         estimate, weight = np.log(n_scans / _form(filters, products, filters)), n_scans / 2 * LOG_PRECISION_VARIANCE
         return NoiseLevels((weight * estimate + self._expected) / (weight + 1), partials)
 
+    def _information(self, levels: NoiseLevels, basis: np.ndarray) -> np.ndarray:
+        """The data's Fisher information ``(p + 1, n)`` on log precisions, and on the inverse tanh of partials."""
+        return (len(basis) - basis.shape[1]) * np.vstack(
+            [np.full_like(levels.log_precision, 0.5), 1 - levels.partials**2]
+        )
+
     def _complexity(self, levels: NoiseLevels, basis: np.ndarray) -> float:
-        freedom = len(basis) - basis.shape[1]
-        precision = (levels.log_precision - self._expected) ** 2 / LOG_PRECISION_VARIANCE
-        precision += np.log1p(LOG_PRECISION_VARIANCE * freedom / 2)
-        partials = np.arctanh(levels.partials) ** 2 / PARTIAL_VARIANCE
-        partials += np.log1p(PARTIAL_VARIANCE * freedom * (1 - levels.partials**2))
-        return float(precision.sum() + partials.sum()) / 2
+        variances = np.array([LOG_PRECISION_VARIANCE, *[PARTIAL_VARIANCE] * self._order])[:, None]
+        shifts = np.vstack([levels.log_precision - self._expected, np.arctanh(levels.partials)])
+        return float(np.sum(shifts**2 / variances + np.log1p(variances * self._information(levels, basis)))) / 2
 
 
 def _form(left: np.ndarray, products: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.einsum("in,nij,jn->n", left, products, right)
 
 
-def _best_partial(products: np.ndarray, partials: np.ndarray, lag: int, n_scans: int) -> np.ndarray:
-    """Maximise over one lag's partial autocorrelation, in which the innovations' sum of squares is quadratic."""
+def _filter_line(partials: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """The whitening filters are linear in one lag's partial autocorrelation: their value at zero, and their slope."""
     at_zero, at_one = (
         ar.whitening_filters(np.where(np.arange(len(partials))[:, None] == lag, v, partials)) for v in (0, 1)
     )
-    slope = at_one - at_zero
+    return at_zero, at_one - at_zero
+
+
+def _best_partial(products: np.ndarray, partials: np.ndarray, lag: int, n_scans: int) -> np.ndarray:
+    """Maximise over one lag's partial autocorrelation, in which the innovations' sum of squares is quadratic."""
+    at_zero, slope = _filter_line(partials, lag)
     curvature = _form(slope, products, slope)
     estimate = -_form(slope, products, at_zero) / curvature
     value = np.clip(estimate, -ar.LARGEST_CORRELATION, ar.LARGEST_CORRELATION)

@@ -8,6 +8,8 @@ Scaling = Literal["voxel", "brain"]
 RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion": "spm + derivative + dispersion"}
 
 Conventions = Literal["default", "spm"]
+Inference = Literal["vb", "mcmc"]
+DEFAULT_DRAWS = 2000
 
 MAX_AR_ORDER = 12
 MAX_CONDITIONS = 100
@@ -22,3 +24,5 @@ MAX_GROUP_COLUMNS = 120
 MAX_NODES = 100
 MAX_COMPARED = 32
 MAX_PEB_EFFECTS = 6000
+MAX_ATLAS_REGIONS = 1200
+FEWEST_DRAWS, MAX_DRAWS = 200, 100_000

@@ -46,6 +46,12 @@ class MissingInputError(InputError):
     exit_code = 66
 
 
+class NotMixedError(InputError):
+    """A sampler's chains disagree, or are too short."""
+
+    exit_code = 75
+
+
 class OutputError(InputError):
     """The output folder cannot be used."""
 

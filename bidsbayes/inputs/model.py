@@ -1,10 +1,21 @@
 """Settings, which flags give, or a BIDS Stats Model under ``Model.Software.bidsbayes``."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
+from pydantic.alias_generators import to_pascal
 
-from bidsbayes.inputs.choices import MAX_AR_ORDER, HrfName, PriorName, Scaling
+from bidsbayes.inputs.choices import (
+    DEFAULT_DRAWS,
+    FEWEST_DRAWS,
+    MAX_AR_ORDER,
+    MAX_DRAWS,
+    HrfName,
+    Inference,
+    PriorName,
+    Scaling,
+)
 from bidsbayes.inputs.description import Description
 
 
@@ -31,11 +42,23 @@ class MapSettings(Description):
     prior: PriorName = "adaptive"
     effect_threshold: Annotated[float, Field(ge=0)] = 0.1
     probability: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
+    inference: Inference = "vb"
+    draws: Annotated[int, Field(ge=FEWEST_DRAWS, le=MAX_DRAWS)] = DEFAULT_DRAWS
 
     @property
     def maps(self) -> dict[str, Any]:
-        """These three settings alone."""
+        """These settings alone."""
         return self.model_dump(include=set(MapSettings.model_fields))
+
+    @property
+    def sidecar(self) -> dict[str, Any]:
+        """These settings, under the keys that a map's sidecar has."""
+        return {to_pascal(name): value for name, value in self.maps.items()}
+
+    @classmethod
+    def of_sidecar(cls, sidecar: Mapping[str, Any]) -> "MapSettings":
+        """The settings that a map was made with."""
+        return cls.checked(**{name: sidecar.get(to_pascal(name)) for name in cls.model_fields})
 
 
 class RunSettings(MapSettings):
@@ -66,6 +89,7 @@ class DatasetSettings(MapSettings):
     exclude : subjects or runs, such as ``sub-01`` and ``sub-02_run-2``, or files that list them
     max_fd : runs with a larger mean framewise displacement, in mm, are left out
     missing : what a missing covariate does to the run
+    atlas : an image of labels, for the regional model
     """
 
     inputs: dict[str, str | None] = Field(default_factory=dict)
@@ -77,4 +101,5 @@ class DatasetSettings(MapSettings):
     max_fd: Annotated[float, Field(gt=0)] | None = None
     missing: Literal["stop", "drop"] = "stop"
     keep_outliers: bool = False
+    atlas: str | None = None
     random_seed: Annotated[int, Field(ge=0)] = 0

@@ -6,6 +6,7 @@ from typing import Any
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from bidsbayes.dcm import DcmFit, load_models
+from bidsbayes.inputs.choices import DEFAULT_DRAWS
 from bidsbayes.interfaces.base import Step, StepInputSpec
 from bidsbayes.steps.dcm import DCM_FILES, fit_models, read_runs, write_fits
 from bidsbayes.steps.evoked import fit_evoked_file
@@ -57,6 +58,9 @@ class _FitDcmInputSpec(StepInputSpec):
     echo_time = _per_run("in seconds", usedefault=True)
     field_strength = _per_run("in tesla", usedefault=True)
     conventions = traits.Enum("default", "spm", usedefault=True)
+    inference = traits.Enum("vb", "mcmc", usedefault=True)
+    n_draws = traits.Int(DEFAULT_DRAWS, usedefault=True, desc="that the sampler keeps")
+    seed = traits.Int(0, usedefault=True, desc="of the sampler")
 
 
 class _FitDcmOutputSpec(TraitedSpec):
@@ -77,8 +81,9 @@ class FitDcm(Step):
         series, events, confounds = (
             [*map(Path, paths or [])] for paths in (given.timeseries_files, given.events_files, given.confounds_files)
         )
-        data = read_runs(models[0].regions, series, events, confounds, given.get()) | {"conventions": given.conventions}
-        return _written(fit_models([(model, data) for model in models], given.num_threads), folder)
+        data = read_runs(models[0].regions, series, events, confounds, given.get())
+        options = {name: getattr(given, name) for name in ("conventions", "inference", "n_draws", "seed")}
+        return _written(fit_models([(model, data) for model in models], **options, n_threads=given.num_threads), folder)
 
 
 def _written(fits: list[DcmFit], folder: Path) -> dict[str, Any]:

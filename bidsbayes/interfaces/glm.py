@@ -141,6 +141,7 @@ class ContrastOutputSpec(TraitedSpec):
     effect_file = File(exists=True, desc="posterior mean")
     variance_file = File(exists=True, desc="posterior variance")
     ppm_file = File(exists=True, desc="P(effect > threshold)")
+    joint_ppm_file = File(exists=True, desc="P(this voxel and every surer one > threshold)")
     classes_file = File(exists=True, desc="1 activated, 2 deactivated, 3 negligible, 4 undecided")
     clusters_file = File(exists=True)
     t_file = File(exists=True)

@@ -36,9 +36,13 @@ class FitGroup(Step):
         options = {
             "sites": given.sites or None,
             "prior": settings.prior,
+            "inference": settings.inference,
+            "n_draws": settings.draws,
             "seed": given.seed,
             "n_threads": given.num_threads,
         }
         fit = fit_group(effects, variances or None, load_design(Path(given.design_file)), **options)
         files = {kind: folder / ending.format(given.label) for kind, ending in CONTRAST_FILES.items()}
-        return contrast_outputs(files, write_maps(fit.contrast(given.contrast), settings, files.__getitem__))
+        return contrast_outputs(
+            files, write_maps(given.label, fit.contrast(given.contrast), settings, files.__getitem__)
+        )

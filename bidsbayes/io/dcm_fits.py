@@ -1,7 +1,7 @@
 """Saved DCM fits. docs/outputs.md describes the format."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 from bidsbayes.dcm import DcmFit
 from bidsbayes.dcm.network import Parameter
 from bidsbayes.inference import Gaussian
+from bidsbayes.inference.chains import Mixing
+from bidsbayes.inference.laplace import Sampling
 from bidsbayes.io.arrays import open_arrays, save_arrays
 
 _SERIES = ("axis", "observed", "predicted", "sources")
@@ -23,7 +25,11 @@ def save_fits(path: Path, fits: Sequence[DcmFit]) -> None:
         arrays |= {f"{index}_{name}": getattr(fit, name) for name in _SERIES}
         for name in _BELIEFS:
             arrays |= {f"{index}_{name}_{moment}": value for moment, value in vars(getattr(fit, name)).items()}
-    records = [{key: value for key, value in vars(fit).items() if key not in (*_SERIES, *_BELIEFS)} for fit in fits]
+        if fit.sampling:
+            parts = vars(fit.sampling) | vars(fit.sampling.mixing) | vars(fit.sampling.laplace)
+            arrays |= {f"{index}_sampling_{name}": parts[name] for name in parts if name not in ("mixing", "laplace")}
+    apart = (*_SERIES, *_BELIEFS, "sampling")
+    records = [{key: value for key, value in vars(fit).items() if key not in apart} for fit in fits]
     save_arrays(path, arrays | {"records": np.array(json.dumps(records))})
 
 
@@ -39,5 +45,18 @@ def load_fits(path: Path | str) -> dict[str, DcmFit]:
             fields |= {name: stored[f"{index}_{name}"] for name in _SERIES}
             for name in _BELIEFS:
                 fields[name] = Gaussian(stored[f"{index}_{name}_mean"], stored[f"{index}_{name}_covariance"])
+            if f"{index}_sampling_draws" in stored:
+                fields["sampling"] = _sampling(stored, f"{index}_sampling_")
             fits[record["model"]] = DcmFit(**fields)
     return fits
+
+
+def _sampling(stored: Mapping[str, np.ndarray], start: str) -> Sampling:
+    return Sampling(
+        stored[f"{start}draws"],
+        Mixing(stored[f"{start}r_hat"], stored[f"{start}effective_draws"]),
+        int(stored[f"{start}divergences"]),
+        float(stored[f"{start}evidence_error"]),
+        Gaussian(stored[f"{start}mean"], stored[f"{start}covariance"]),
+        float(stored[f"{start}laplace_free_energy"]),
+    )

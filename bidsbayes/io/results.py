@@ -50,6 +50,7 @@ CONTRAST_FILES = {
     "unshrunk_variance": "desc-unshrunk_contrast-{}_stat-variance_statmap.nii.gz",
     "classes": "contrast-{}_dseg.nii.gz",
     "clusters": "contrast-{}_clusters.tsv",
+    "joint_ppm": "contrast-{}_stat-jointppm_statmap.nii.gz",
     "ppm": "contrast-{}_stat-ppm_statmap.nii.gz",
 }
 # An F contrast has only these.
@@ -209,6 +210,14 @@ class GroupFolder(FitFolder):
         "subjects": "subjects.tsv",
         "design": "design.tsv",
         "left_out": "excluded.tsv",
+    }
+    REGIONAL_FILES: ClassVar[dict[str, str]] = {
+        "mean": "contrast-{}_desc-regional_stat-mean_statmap.nii.gz",
+        "sd": "contrast-{}_desc-regional_stat-sd_statmap.nii.gz",
+        "voxel_ppm": "contrast-{}_desc-regional_stat-probability_statmap.nii.gz",
+        "region_ppm": "contrast-{}_desc-regionMean_stat-probability_statmap.nii.gz",
+        "regions": "contrast-{}_regions.tsv",
+        "pairs": "contrast-{}_regionPairs.tsv",
     }
 
     @classmethod

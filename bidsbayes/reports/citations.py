@@ -2,6 +2,10 @@
 
 _REFERENCES = {
     "Ashburner and Friston 2005": "Ashburner J, Friston KJ (2005). Unified segmentation. NeuroImage 26:839-851.",
+    "Bolin and Lindgren 2015": "Bolin D, Lindgren F (2015). Excursion and contour uncertainty regions for latent "
+    "Gaussian models. Journal of the Royal Statistical Society B 77:85-106.",
+    "Bowman et al. (2008)": "Bowman FD, Caffo B, Bassett SS, Kilts C (2008). A Bayesian hierarchical framework for "
+    "spatial modeling of fMRI data. NeuroImage 39:146-156.",
     "David et al. 2006": "David O, Kiebel SJ, Harrison LM, Mattout J, Kilner JM, Friston KJ (2006). Dynamic causal "
     "modeling of evoked responses in EEG and MEG. NeuroImage 30:1255-1272.",
     "Fonov et al. 2011": "Fonov V, Evans AC, Botteron K, Almli CR, McKinstry RC, Collins DL (2011). Unbiased average "
@@ -22,6 +26,7 @@ _REFERENCES = {
     "Gorgolewski et al. 2011": "Gorgolewski K, Burns CD, Madison C, Clark D, Halchenko YO, Waskom ML, Ghosh SS (2011). "
     "Nipype: a flexible, lightweight and extensible neuroimaging data processing framework in Python. Frontiers in "
     "Neuroinformatics 5:13.",
+    "Neal 2001": "Neal RM (2001). Annealed importance sampling. Statistics and Computing 11:125-139.",
     "Penny et al. 2005": "Penny WD, Trujillo-Barreto NJ, Friston KJ (2005). Bayesian fMRI time series analysis with "
     "spatial priors. NeuroImage 24:350-362.",
     "Power et al. 2012": "Power JD, Barnes KA, Snyder AZ, Schlaggar BL, Petersen SE (2012). Spurious but systematic "
@@ -36,6 +41,8 @@ _REFERENCES = {
     "spatial 3D priors. NeuroImage 146:211-225.",
     "Stephan et al. 2007": "Stephan KE, Weiskopf N, Drysdale PM, Robinson PA, Friston KJ (2007). Comparing hemodynamic "
     "models with DCM. NeuroImage 38:387-401.",
+    "Vehtari et al. 2021": "Vehtari A, Gelman A, Simpson D, Carpenter B, Bürkner P-C (2021). Rank-normalization, "
+    "folding, and localization: an improved R-hat for assessing convergence of MCMC. Bayesian Analysis 16:667-718.",
     "Woolrich et al. 2004": "Woolrich MW, Behrens TEJ, Beckmann CF, Jenkinson M, Smith SM (2004). Multilevel linear "
     "modelling for FMRI group analysis using Bayesian inference. NeuroImage 21:1732-1747.",
     "Worsley et al. 2002": "Worsley KJ, Liao CH, Aston J, Petre V, Duncan GH, Morales F, Evans AC (2002). A general "

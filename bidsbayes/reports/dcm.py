@@ -1,11 +1,14 @@
 """The report of a model space fitted to one subject."""
 
 from collections.abc import Sequence
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from bidsbayes import __version__
-from bidsbayes.dcm import DcmFit, bayes_factors, compare_fits
+from bidsbayes.dcm import DcmFit, compare_fits
+from bidsbayes.dcm.fit import CRITERIA
 from bidsbayes.reports import dcm_figures
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
@@ -47,6 +50,12 @@ def dcm_section(fits: Sequence[DcmFit]) -> dict[str, Any]:
         f"2007). {_METHODS[fits[0].kind, fits[0].conventions]} Models were compared by their free energies, with equal "
         "prior probabilities."
     )
+    sampled = [{"model": fit.model, "evidence": fit.free_energy, "of": fit.sampling} for fit in ranked if fit.sampling]
+    if sampled:
+        methods += (
+            " Four chains of Hamiltonian Monte Carlo then sampled each posterior, and were checked by R-hat (Vehtari "
+            "et al. 2021). The free energies given are log evidences by annealed importance sampling (Neal 2001)."
+        )
     models = [
         {
             "fit": fit,
@@ -59,12 +68,24 @@ def dcm_section(fits: Sequence[DcmFit]) -> dict[str, Any]:
     return {
         "table": table.to_dict("records"),
         "comparison": to_picture(dcm_figures.comparison_figure(table, titles)) if len(fits) > 1 else None,
-        "factors": bayes_factors(ranked[:4]).to_dict("records"),
+        "factors": [
+            [
+                f"{one.model} against {other.model}",
+                *(_factor(getattr(one, key) - getattr(other, key)) for key in CRITERIA),
+            ]
+            for one, other in combinations(ranked[:4], 2)
+        ],
+        "sampled": sampled,
         "models": models,
         "notes": list(dict.fromkeys(note for fit in fits for note in fit.notes)),
         "methods": methods,
         "references": references(methods),
     }
+
+
+def _factor(nats: float) -> str:
+    """A Bayes factor of any size."""
+    return "n/a" if nats != nats else f"{Decimal(nats).exp(Context(Emax=MAX_EMAX, Emin=MIN_EMIN)):.3g}"
 
 
 def write_dcm_report(path: Path, fits: Sequence[DcmFit], title: str) -> Path:

@@ -47,7 +47,7 @@ def contrast_figure(
     probability: float,
     degrees_of_freedom: int,
 ) -> Figure:
-    """The PPM above the classical t map, then the posterior mean and sd. ``images`` are named as their files."""
+    """The PPM, any joint one, the classical t, the posterior mean and sd. ``images`` are named as their files."""
     effect, variance, t, classes = (images[kind].get_fdata() for kind in ("effect", "variance", "t", "classes"))
     sd = np.sqrt(variance)
     shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
@@ -77,6 +77,10 @@ def contrast_figure(
         Row(f"Posterior mean{units}", image(effect), "RdBu_r", (-top, top)),
         Row(f"Posterior standard deviation{units}", image(sd), "viridis", (0, _top(sd, 99))),
     ]
+    if "joint_ppm" in images:
+        joint = images["joint_ppm"].get_fdata()
+        title = f"Joint probability: these voxels all exceed {threshold:g}{unit}, with probability {probability:g}"
+        rows.insert(1, Row(title, image(np.where(joint > probability, joint, np.nan)), "autumn", (probability, 1)))
     return slicer.draw(rows, slices)
 
 

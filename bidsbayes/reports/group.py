@@ -21,6 +21,7 @@ from bidsbayes.reports.dcm_group import dcm_group_section
 from bidsbayes.reports.methods import group_methods
 from bidsbayes.reports.page import drawing, write_page
 from bidsbayes.reports.quality import quality_figure
+from bidsbayes.reports.regional import regional_section
 from bidsbayes.reports.slices import Row, Slicer
 from bidsbayes.reports.subject import contrast_section, evidence_sections
 
@@ -47,6 +48,7 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
         section = contrast_section(
             saved, slicer, label, sidecars[label] | {"DegreesOfFreedom": record["DegreesOfFreedom"]}, unit
         )
+        section["regional"] = "Regional" in section and regional_section(saved, slicer, label, section)
         contrasts.append(section | _site_section(saved, slicer, label, section))
     sites = subjects.groupby("site").agg(
         subjects=("subject", "size"),

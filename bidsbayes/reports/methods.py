@@ -89,6 +89,11 @@ def group_methods(
         )
     if not record["Group"]["keep_outliers"]:
         sentences.append("Outlying subjects and values were down-weighted.")
+    if regional := next((contrast["Regional"] for contrast in contrasts if "Regional" in contrast), None):
+        sentences.append(
+            f"The spatial hierarchical model of Bowman et al. (2008) was also sampled, with the atlas "
+            f"{regional['Atlas']}."
+        )
     unit = "% signal change" if record["Units"].startswith("percent") else ""
     return " ".join([*sentences, *_map_sentences(contrasts, "the residuals", unit)])
 
@@ -97,9 +102,17 @@ def _map_sentences(contrasts: Sequence[Mapping[str, Any]], noise_source: str, un
     sentences = [f"{who} had {_PRIORS[prior]}." for who, (prior,) in _grouped(contrasts, "Prior")]
     if any(contrast["Prior"] != "flat" for contrast in contrasts):
         sentences.append(
-            f"Spatially correlated noise was measured with {noise_source}, and entered the prior's strength, the "
-            "estimate of brain-wide noise, and a sandwich estimate of the posterior variance."
+            f"Spatially correlated noise was measured with {noise_source}, and entered the likelihood, the prior's "
+            "strength, the estimate of brain-wide noise, and a sandwich estimate of the posterior variance."
         )
+    if sampled := [contrast for contrast in contrasts if "Sampling" in contrast]:
+        who = "Each contrast" if len(sampled) == len(contrasts) else listing(f"'{one['Contrast']}'" for one in sampled)
+        sentences.append(
+            f"{who} was then sampled together with its prior's strength, by four Gibbs chains with a largest R-hat "
+            f"(Vehtari et al. 2021) of {max(one['Sampling']['LargestRHat'] for one in sampled):.3f}."
+        )
+    if contrasts:
+        sentences.append("Joint maps are excursion sets (Bolin and Lindgren 2015).")
     return sentences + [
         f"{who} was called activated where its posterior probability of exceeding {threshold:g}{unit} was above "
         f"{probability:g} (Friston and Penny 2003)."

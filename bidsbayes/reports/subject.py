@@ -85,9 +85,10 @@ def contrast_section(
     clusters = load_table(fit.contrast_file(label, "clusters"), text=["class"])
     largest = clusters.groupby("class", sort=False).head(_CLUSTERS_SHOWN)
     slices = slicer.choose(largest[["x", "y", "z"]].to_numpy(float).tolist())
+    kinds = ["effect", "variance", "t", "classes"] + ["joint_ppm"] * bool(sidecar.get("JointVoxels"))
     figure = glm_figures.contrast_figure(
         slicer,
-        {kind: read_volume(fit.contrast_file(label, kind)) for kind in ("effect", "variance", "t", "classes")},
+        {kind: read_volume(fit.contrast_file(label, kind)) for kind in kinds},
         slices,
         unit=unit,
         threshold=sidecar["EffectThreshold"],

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from bidsbayes.simulate.fields import smooth_noise, sparse_effect
 from bidsbayes.spatial.grid import Image, MaskedGrid
@@ -52,3 +53,21 @@ def simulate_group(
         grid.mask, n_subjects, fwhm / 2, rng
     )
     return SimulatedGroup([*map(grid.image, values)], [*map(grid.image, own**2)], design, site, truth)
+
+
+def random_atlas(grid: MaskedGrid, n_regions: int, rng: np.random.Generator) -> np.ndarray:
+    """Labels ``(N,)`` from one upwards: each voxel joins the nearest of some random ones."""
+    return KDTree(rng.choice(grid.positions, n_regions, replace=False)).query(grid.positions)[1] + 1
+
+
+def regional_subjects(
+    grid: MaskedGrid,
+    labels: np.ndarray,
+    effect: np.ndarray,
+    covariance: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> list[Image]:
+    """Subjects' maps: the effect, a shift of each region with this covariance, and smooth noise of unit variance."""
+    shifts = rng.multivariate_normal(np.zeros(len(covariance)), covariance, count)
+    return [*map(grid.image, effect + shifts[:, labels - 1] + smooth_noise(grid.mask, count, 1.5, rng))]

@@ -11,29 +11,35 @@ import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.spatial.bundles import empty_bundle, random_signs, sum_of_squares
+from bidsbayes.spatial.bundles import bundle_of, empty_bundle, random_signs, sum_of_squares
 from bidsbayes.spatial.field import Field, LearntField
 from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
+from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
 from bidsbayes.spatial.window import Window
 
 # The hyperprior, for 3 mm voxels. docs/glm.md says on what these values were chosen.
-_RIDGE = 0.12
-_STRONGEST = 4.5
-_WINDOW_WIDTH = 1.8
+RIDGE = 0.04
+_STRONGEST = 3.0
+_WINDOW_WIDTH = 1.9
 _WINDOW_SIDE = 4.64
-_PSEUDO_COUNT = 1.3
+_PSEUDO_COUNT = 1.1
 _ROBUST_LIMIT = 0.75
 
 _BUNDLES = 2
 _OVERSHOOT = 1.5
-_MAX_ROUNDS = 60
+_FEWEST_ROUNDS, _MAX_ROUNDS = 4, 60
 _TOLERANCE = 0.05
 
 
 def learn_adaptive(
-    graph: VoxelGraph, likelihood: MapLikelihood, rng: np.random.Generator, n_threads: int | None
+    graph: VoxelGraph,
+    likelihood: MapLikelihood,
+    data: DataPrecision,
+    redundancy: float,
+    rng: np.random.Generator,
+    n_threads: int | None,
 ) -> LearntField:
     """Learn an order-2 field with a strength for each voxel, by MacKay's fixed point within windows.
 
@@ -42,13 +48,15 @@ def learn_adaptive(
     # Finer grids show finer detail, so lengths are held halfway between fixed in voxels and fixed in mm.
     zoom = float(np.sqrt(np.clip(3 / graph.step, 1, 2)))
     strongest = _STRONGEST * zoom**4
-    window = Window(graph, _WINDOW_WIDTH * zoom)
-    pseudo_count = _PSEUDO_COUNT / (_WINDOW_SIDE * zoom) ** graph.n_dimensions
+    # In smooth noise a window holds fewer independent values, and chance would relax the prior.
+    spread = zoom * redundancy**0.25
+    window = Window(graph, _WINDOW_WIDTH * spread)
+    pseudo_count = _PSEUDO_COUNT / (_WINDOW_SIDE * spread) ** graph.n_dimensions
 
     # The first map is the data. Each other is a simulation: true innovations, and noise.
-    scores = [likelihood.noise_scores(index, rng) for index in range(_BUNDLES)]
+    scores = [data.scores(likelihood.null_bundle(index, rng)) for index in range(_BUNDLES)]
     truths = [random_signs(graph.size, rng) for _ in scores]
-    scores[0][:-1, 0], truths[0][:, 0] = likelihood.precision * likelihood.estimate, 0
+    scores[0][:, 0], truths[0][:, 0] = data.apply(bundle_of(likelihood.estimate[None]))[:, 0], 0
     errors = [empty_bundle(graph.size) for _ in scores]
 
     def estimated_innovations(solver: Solver, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,10 +70,10 @@ def learn_adaptive(
             innovations[:, 0] = 0
         return first, sum_of_squares(innovations)
 
-    field, typical = Field(graph, 2, _RIDGE / zoom**2, strongest), strongest
+    field, typical = Field(graph, 2, RIDGE / zoom**2, strongest), strongest
     changes: list[float] = []
     for _ in range(_MAX_ROUNDS):
-        solver = Solver(field, likelihood.precision)
+        solver = Solver(field, data)
         firsts, sums = zip(*thread_map(partial(estimated_innovations, solver), range(_BUNDLES), n_threads), strict=True)
         observed = window.total(firsts[0])
         expected = window.total(np.sum(sums, axis=0)) / (_BUNDLES * WIDTH - 1) + pseudo_count
@@ -80,6 +88,6 @@ def learn_adaptive(
         step = np.minimum(np.clip(step, -3, 2), np.log(typical / field.strengths))
         field = field.with_strength(field.strengths * np.exp(step))
         changes.append(float(np.sqrt(np.mean(step**2))))
-        if changes[-1] < _TOLERANCE:
+        if changes[-1] < _TOLERANCE and len(changes) >= _FEWEST_ROUNDS:
             break
     return LearntField(field, tuple(changes), changes[-1] < _TOLERANCE)

@@ -4,10 +4,15 @@ A *bundle* is an ``(N + 1, 8)`` float32 array: eight maps side by side, and a la
 neighbours point to. Bundles are solved independently, one to a thread.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.lanes import WIDTH, load, store
+
+# A linear map from bundles to bundles.
+Source = Callable[[np.ndarray], np.ndarray]
 
 
 def empty_bundle(size: int) -> np.ndarray:
@@ -29,6 +34,12 @@ def random_signs(size: int, rng: np.random.Generator) -> np.ndarray:
     bundle[:-1] *= 2
     bundle[:-1] -= 1
     return bundle
+
+
+def gaussian_draws(roots: Sequence[Source], size: int, rng: np.random.Generator, count: int = WIDTH) -> np.ndarray:
+    """A bundle of ``count`` draws whose covariance is the sum of ``R R'`` over the roots."""
+    parts = [root(bundle_of(rng.standard_normal((count, size), np.float32))) for root in roots]
+    return sum(parts[1:], parts[0])
 
 
 @kernel

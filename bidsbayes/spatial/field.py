@@ -1,6 +1,5 @@
 """Gaussian Markov random fields on a voxel graph (Siden et al. 2017, NeuroImage 146:211)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
@@ -8,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bidsbayes.spatial import kernels
-from bidsbayes.spatial.bundles import empty_bundle, scaled
+from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
 from bidsbayes.spatial.graph import VoxelGraph
 
 
@@ -46,11 +45,11 @@ class Field:
         weights = tuple(graph.weights) if graph.edge_weights is None else graph.edge_weights
         return graph.neighbours, weights, graph.degree + np.float32(self.ridge)
 
-    def roughness(self, bundle: np.ndarray) -> np.ndarray:
-        """``x' P x`` for each map of a bundle, ``(8,)``."""
+    def energies(self, bundle: np.ndarray) -> np.ndarray:
+        """Each voxel's term of ``x' P x`` for each map of a bundle, ``(N + 1, 8)``."""
         if self.order == 2:
-            return np.square(self.innovations(bundle)).sum(axis=0, dtype=float)
-        return np.einsum("nk,nk->k", bundle, self.apply_stencil(bundle, self.strengths), dtype=float)
+            return np.square(self.innovations(bundle))
+        return bundle * self.apply_stencil(bundle, self.strengths)
 
     def apply_stencil(self, bundle: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """``diag(scale) L bundle``."""
@@ -66,13 +65,13 @@ class Field:
         """The transpose of ``innovations``: it gives a white bundle the covariance P of an order-2 field."""
         return self.apply_stencil(scaled(innovations, np.sqrt(self.strengths)), np.ones_like(self.strengths))
 
-    def roots(self) -> list[Callable[[np.ndarray], np.ndarray]]:
+    def roots(self) -> list[Source]:
         """Linear maps R of bundles whose ``R R'`` sum to P. Fed white noise, they sum to a draw of N(0, P)."""
         if self.order == 2:
             return [self.from_innovations]
         own = partial(scaled, scale=np.sqrt(self.strengths * (self.ridge if self.order else 1)))
         edges = [
-            partial(kernels.edge_differences, self.graph.neighbours, axis, np.sqrt(self.strengths[0] * weight))
+            partial(kernels.edge_differences, self.graph.neighbours, axis, float(np.sqrt(self.strengths[0] * weight)))
             for axis, weight in enumerate(self.stencil[1])
             if weight
         ]

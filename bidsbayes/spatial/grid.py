@@ -76,6 +76,12 @@ class MaskedGrid:
         ]
         return np.reshape(sampled, (*values.shape[3:], -1))
 
+    def nearest(self, image: Image) -> np.ndarray:
+        """The values ``(N,)`` of a volume's nearest voxels, on any grid of this space. They are zero outside it."""
+        voxels = apply_affine(np.linalg.inv(image.affine), self.positions).T
+        values = np.asarray(image.dataobj, float).reshape(image.shape[:3])
+        return ndimage.map_coordinates(values, voxels, order=0, mode="grid-constant")
+
     def restricted(self, keep: np.ndarray) -> "MaskedGrid":
         """The grid with only those of its N voxels where ``keep`` is true."""
         return MaskedGrid(self.volume(keep), self.affine, self.space_code)

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import overload
 
 from bidsbayes.compute.jit import inlined, kernel
-from bidsbayes.compute.lanes import WIDTH, fill, load, store
+from bidsbayes.compute.lanes import WIDTH, fill, load, store, total
 
 Array = np.ndarray
 # One weight for each axis, or an (N, 6) array with one for each edge. Kernels are compiled apart for the two.
@@ -91,7 +91,9 @@ def conjugate_gradients(
     diagonal: Array,
     second_order: bool,
     strength: Array,
-    data_precision: Array,
+    weakness: Array,
+    data_diagonal: Array,
+    data_edges: Array,
     pivots: Array,
     rhs: Array,
     x: Array,
@@ -99,8 +101,9 @@ def conjugate_gradients(
     reduction: float,
     max_iterations: int,
 ) -> int:
-    """Improve the bundle ``x`` towards the solution of ``(diag(data_precision) + P) x = rhs``.
+    """Improve the bundle ``x`` towards the solution of ``(D + P) x = rhs``.
 
+    D is like L, with its own diagonal and edges, of which there may be none. ``weakness`` scales the preconditioner.
     ``P`` is ``L diag(strength) L`` if ``second_order``, else ``diag(strength) L`` with a constant strength.
     A map is done when its preconditioned residual norm is below
     ``tolerance`` per voxel, or ``reduction`` times its first value. Returns the iterations taken, or -1
@@ -109,7 +112,8 @@ def conjugate_gradients(
     size = len(neighbours)
     work = np.zeros((4, size + 1, WIDTH), np.float32)
     residual, direction, product, scratch = work[0], work[1], work[2], work[3]
-    ones, weakness = np.ones(size, np.float32), np.float32(1) / strength
+    ones = np.ones(size, np.float32)
+    coupled = len(data_edges) > 0
     outer = ones if second_order else strength
     norms = np.zeros((2, WIDTH), np.float32)
     previous = fill(1)
@@ -125,7 +129,9 @@ def conjugate_gradients(
         curvature = fill(_TINY)
         for n in range(size):
             prior = (load(inner, n) * diagonal[n] - _around(inner, neighbours, n, weights)) * outer[n]
-            value = prior + load(direction, n) * data_precision[n]
+            value = prior + load(direction, n) * data_diagonal[n]
+            if coupled:
+                value = value - _around(direction, neighbours, n, data_edges)
             store(product, n, value)
             curvature = curvature + value * load(direction, n)
         step = previous / curvature if iteration else fill(1)
@@ -164,3 +170,30 @@ def edge_differences(neighbours: Array, axis: int, scale: float, values: Array) 
         leaving = load(values, n) * (neighbours[n, axis + 3] < size)
         store(out, n, (leaving - load(values, neighbours[n, axis])) * scale)
     return out
+
+
+@kernel
+def weighted_edges(neighbours: Array, weights: Array, reach: Array, root: Array) -> tuple[Array, Array]:
+    """The diagonal and edges of ``diag(root) G diag(root)``, where G's edges are scaled by ``reach`` at both ends."""
+    size = len(neighbours)
+    diagonal, edges = np.zeros(size, np.float32), np.zeros((size, 6), np.float32)
+    for n in range(size):
+        for side in range(6):
+            other = neighbours[n, side]
+            if other < size:
+                weight = weights[side % 3] * reach[n] * reach[other] * root[n]
+                diagonal[n] += weight * root[n]
+                edges[n, side] = weight * root[other]
+    return diagonal, edges
+
+
+@kernel
+def neighbour_products(neighbours: Array, bundle: Array) -> Array:
+    """``(4, N)`` sums over the maps: of each voxel's square, and of its product with the next voxel along each axis."""
+    sums = np.empty((4, len(neighbours)), np.float32)
+    for n in range(len(neighbours)):
+        own = load(bundle, n)
+        sums[0, n] = total(own * own)
+        for axis in range(3):
+            sums[1 + axis, n] = total(own * load(bundle, neighbours[n, axis + 3]))
+    return sums

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
-from bidsbayes.spatial.bundles import bundle_of, random_signs, scaled
+from bidsbayes.spatial.bundles import bundle_of, random_signs
 from bidsbayes.spatial.graph import VoxelGraph
 
 
@@ -25,10 +25,10 @@ class MapLikelihood:
     precision: np.ndarray
     null_maps: np.ndarray | None = None
 
-    def reweighted(self, factor: float) -> "MapLikelihood":
-        """The same errors, with ``factor`` times the weight against a prior."""
-        nulls = None if self.null_maps is None else self.null_maps * np.float32(np.sqrt(factor))
-        return MapLikelihood(self.estimate, self.precision * np.float32(factor), nulls)
+    def with_variance_times(self, factor: float) -> "MapLikelihood":
+        """The same errors, with less weight against a prior."""
+        nulls = None if self.null_maps is None else self.null_maps * np.float32(factor**-0.5)
+        return MapLikelihood(self.estimate, self.precision / np.float32(factor), nulls)
 
     def in_units_of(self, unit: float) -> "MapLikelihood":
         """The likelihood of the map divided by ``unit``, in single precision."""
@@ -46,13 +46,14 @@ class MapLikelihood:
         pairs = sum(np.vdot(bundle[:-1], bundle.take(following, axis=0)) for following in graph.neighbours.T[3:])
         return max(1.0, 1 + 2 * float(pairs / np.vdot(bundle, bundle)))
 
-    def white_scores(self, rng: np.random.Generator) -> np.ndarray:
-        """A bundle of draws of ``precision * error``, were the noise independent between voxels."""
-        return scaled(random_signs(len(self.estimate), rng), np.sqrt(self.precision))
-
-    def noise_scores(self, index: int, rng: np.random.Generator) -> np.ndarray:
-        """Bundle number ``index`` of draws of ``precision * error``. Null maps repeat once they run out."""
+    def null_bundle(self, index: int, rng: np.random.Generator) -> np.ndarray:
+        """Bundle number ``index`` of the null maps, which repeat once they run out; or else white noise."""
         if self.null_maps is None:
-            return self.white_scores(rng)
-        rows = np.arange(index * WIDTH, (index + 1) * WIDTH) % len(self.null_maps)
-        return scaled(bundle_of(self.null_maps[rows]), np.sqrt(self.precision))
+            return random_signs(len(self.estimate), rng)
+        return bundle_of(self.null_maps[np.arange(index * WIDTH, (index + 1) * WIDTH) % len(self.null_maps)])
+
+    def noise_draws(self, rng: np.random.Generator, count: int = WIDTH) -> np.ndarray:
+        """A bundle of ``count`` Gaussian maps with the null maps' covariance."""
+        if (nulls := self.null_maps) is None:
+            return bundle_of(rng.standard_normal((count, len(self.estimate)), np.float32))
+        return bundle_of(rng.normal(0, len(nulls) ** -0.5, (count, len(nulls))).astype(np.float32) @ nulls)

@@ -1,58 +1,87 @@
 """The posterior of one map under a spatial prior."""
 
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.inference import probability_above
+from bidsbayes.inference.chains import Sampler, some_draws
 from bidsbayes.inputs.choices import PriorName
-from bidsbayes.inputs.errors import UsageError, suggest
-from bidsbayes.spatial.adaptive import learn_adaptive
+from bidsbayes.spatial.draws import check_draws, draw_errors
+from bidsbayes.spatial.excursions import joint_by_bound, joint_by_draws
 from bidsbayes.spatial.field import Field
+from bidsbayes.spatial.gibbs import MapChains, sample_maps
 from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
-from bidsbayes.spatial.shared_noise import discount_shared_noise
+from bidsbayes.spatial.model import MapModel, learn_model
 from bidsbayes.spatial.solver import Solver
-from bidsbayes.spatial.stationary import learn_stationary
-from bidsbayes.spatial.variance import marginal_variance
-
-# Makes the Laplacian prior proper, while leaving the mean of each piece of the mask all but free.
-_LAPLACIAN_RIDGE = 1e-3
-# Neighbours with correlated noise count for less. The full discount would also erase fine detail.
-_TEMPERING = 0.35
+from bidsbayes.spatial.variance import likelihood_covariances, posterior_moments
 
 
 @dataclass(frozen=True, eq=False)
 class MapPosterior:
-    """Marginals of the joint posterior over N voxels.
+    """The joint posterior over N voxels: a Gaussian at the prior's learnt strength, or else the ``chains``' draws.
 
     Attributes
     ----------
     mean, variance : (N,)
-    likelihood : as the prior met it, after the corrections for smooth noise
-    field : the learnt prior, in the map's units; ``None`` for the flat prior
-    changes : each round's change in the prior's log strength
-    noise_redundancy : one plus the summed correlation of a voxel's noise with its six neighbours'
-    shared_noise : the share of brain-wide noise patterns that was put down to noise
-    unpooled_variance : a part of ``variance`` that neighbours share wholly, and that no prior has reduced
+    neighbour_covariance : (3, N) the Gaussian's, of each voxel with the next one along each axis
+    unpooled_sd : (N,) of an error that neighbours share wholly, and that no prior reduces
+    variational : beside chains, the Gaussian that they check
     """
 
     mean: np.ndarray
     variance: np.ndarray
-    likelihood: MapLikelihood
-    field: Field | None = None
-    changes: tuple[float, ...] = ()
-    noise_redundancy: float = 1.0
-    shared_noise: float = 0.0
-    converged: bool = True
-    unpooled_variance: np.ndarray | float = 0.0
+    neighbour_covariance: np.ndarray
+    unpooled_sd: np.ndarray
+    model: MapModel
+    converged: bool
+    chains: MapChains | None = None
+    variational: "MapPosterior | None" = None
+
+    @property
+    def field(self) -> Field | None:
+        """The learnt prior, in the map's units; ``None`` for the flat prior."""
+        prior = self.model.prior
+        return prior.field.with_strength(prior.field.strength / self.model.unit**2) if prior else None
+
+    def tails(self, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        """P(map > threshold) and P(map < -threshold), each ``(N,)``."""
+        if self.chains is None:
+            mean, sd = self.mean.astype(float), np.sqrt(self.variance)
+            return probability_above(mean, sd, threshold), probability_above(-mean, sd, threshold)
+        return self.chains.tails(threshold)
+
+    def joint_probability(self, threshold: float) -> np.ndarray:
+        """For each voxel, the probability that it and every surer voxel exceed the threshold."""
+        if self.chains:
+            return joint_by_draws(self.chains.pooled, threshold, (self.mean - threshold) / np.sqrt(self.variance))
+        nulls = self.model.likelihood.null_maps
+        return joint_by_bound(
+            self.mean - threshold,
+            self.variance,
+            self.neighbour_covariance,
+            self.model.data.graph,
+            np.inf if nulls is None or self.model.prior is None else len(nulls),
+        )
+
+    def draws(self, count: int, seed: int = 0, n_threads: int | None = None) -> np.ndarray:
+        """``(count, N)`` whole maps."""
+        if self.chains:
+            return some_draws(self.chains.draws, count)
+        check_draws(count, len(self.mean))
+        rng = np.random.default_rng(seed)
+        with serial_blas():
+            maps = draw_errors(self.model, count, rng, n_threads)
+        maps += self.mean
+        return _with_unpooled(maps, self.unpooled_sd, rng)
 
 
-def check_prior(prior: str) -> None:
-    """Refuse a prior that does not exist."""
-    if prior not in get_args(PriorName):
-        raise UsageError(f"There is no prior '{prior}'. {suggest(str(prior), get_args(PriorName))}")
+def _with_unpooled(maps: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    for values in maps.reshape(-1, len(sd)) if sd.any() else ():
+        values += rng.standard_normal() * sd
+    return maps
 
 
 def fit_map(
@@ -61,45 +90,36 @@ def fit_map(
     *,
     prior: PriorName = "adaptive",
     tissues: np.ndarray | None = None,
+    unpooled_variance: np.ndarray | float = 0.0,
+    sampler: Sampler | None = None,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> MapPosterior:
-    """Learn the prior's strength from the data, and return the posterior under it.
+    """Learn the prior's strength from the data, and return the posterior under it, or sample the two together.
 
-    The ``"tissue"`` prior needs ``(C, N)`` tissue probabilities. The result depends on the seed, but not on
-    the number of threads.
+    The ``"tissue"`` prior needs ``(C, N)`` tissue probabilities. The flat prior has nothing to sample. The result
+    depends on the seed, but not on the number of threads.
     """
-    check_prior(prior)
-    if prior == "flat":
-        return MapPosterior(
-            likelihood.estimate, 1 / likelihood.precision, likelihood, noise_redundancy=likelihood.redundancy(graph)
-        )
-    if prior == "tissue":
-        if tissues is None:
-            raise UsageError("The tissue prior needs maps of the tissues. Give them, or use another prior.")
-        graph, prior = graph.divided(tissues), "adaptive"
-    rng = np.random.default_rng(seed)
+    rng, unpooled = np.random.default_rng(seed), np.full(graph.size, np.sqrt(unpooled_variance), np.float32)
+    if sampler:
+        check_draws(sampler.n_draws, graph.size)
     with serial_blas():
-        unit = float(np.median(likelihood.precision)) ** -0.5
-        likelihood, shared = discount_shared_noise(likelihood.in_units_of(unit))
-        redundancy = likelihood.redundancy(graph)
-        if prior == "adaptive":
-            inflation = redundancy ** (_TEMPERING / 2)
-            likelihood, unit = likelihood.reweighted(inflation**-2).in_units_of(inflation), unit * inflation
-            learnt = learn_adaptive(graph, likelihood, rng, n_threads)
+        model = learn_model(likelihood, graph, prior, tissues, rng, n_threads)
+        if model.prior is None:
+            mean, covariances, converged = likelihood.estimate, likelihood_covariances(likelihood, graph), True
         else:
-            start = Field(graph, 1 if prior == "laplacian" else 0, _LAPLACIAN_RIDGE, 1.0)
-            learnt = learn_stationary(start, likelihood, rng, n_threads)
-        solver = Solver(learnt.field, likelihood.precision)
-        mean = solver.posterior_mean(likelihood.estimate)
-        variance = marginal_variance(solver, likelihood, rng, n_threads)
-    return MapPosterior(
-        mean=mean * unit,
-        variance=variance * unit**2,
-        likelihood=MapLikelihood(likelihood.estimate * unit, likelihood.precision / unit**2, likelihood.null_maps),
-        field=learnt.field.with_strength(learnt.field.strength / unit**2),
-        changes=learnt.changes,
-        noise_redundancy=redundancy,
-        shared_noise=shared,
-        converged=learnt.converged and solver.converged,
+            solver = Solver(model.prior.field, model.data)
+            mean, covariances = posterior_moments(solver, model.likelihood, rng, n_threads)
+            mean, covariances = mean * model.unit, covariances * model.unit**2
+            converged = model.prior.converged and solver.converged
+        if unpooled.any():
+            covariances += unpooled * np.vstack([unpooled, unpooled.take(graph.neighbours.T[3:], mode="clip")])
+        posterior = MapPosterior(mean, covariances[0], covariances[1:], unpooled, model, converged)
+        if sampler is None or model.prior is None:
+            return posterior
+        chains = sample_maps(model, sampler, watched=np.argsort(-np.abs(mean) / np.sqrt(covariances[0])))
+    _with_unpooled(chains.draws, unpooled, rng)
+    mean, variance = chains.moments
+    return replace(
+        posterior, mean=mean, variance=variance, converged=chains.mixing.mixed, chains=chains, variational=posterior
     )

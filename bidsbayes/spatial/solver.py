@@ -1,19 +1,22 @@
-"""The one linear solver: a voxelwise likelihood joined with a spatial prior."""
+"""The one linear solver: a likelihood joined with a spatial prior."""
 
 import numpy as np
 
 from bidsbayes.spatial import kernels
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle
 from bidsbayes.spatial.field import Field
+from bidsbayes.spatial.noise import DataPrecision
 
 MAX_ITERATIONS = 1000
+# The preconditioner stands in for the data's precision with its value at this eigenvalue of the Laplacian.
+_MATCHED_EIGENVALUE = 0.5
 
 
 class Solver:
-    """Solves ``Q x = r`` for the posterior precision ``Q = diag(data_precision) + P``, without forming Q.
+    """Solves ``Q x = r`` for the posterior precision ``Q = D + P``, without forming Q.
 
-    The method is preconditioned conjugate gradients. With A the strength and H the data precision, an
-    order-2 system ``L A L + H`` is close to ``(L + D) A (L + D)`` for ``D = sqrt(H / A)`` (Pearson and
+    The method is preconditioned conjugate gradients. With A the strength and H a diagonal near D, an
+    order-2 system ``L A L + H`` is close to ``(L + S) A (L + S)`` for ``S = sqrt(H / A)`` (Pearson and
     Wathen 2012, Numer. Linear Algebra Appl. 19:816), so one incomplete factorisation of a seven-point
     matrix serves every order.
 
@@ -22,13 +25,16 @@ class Solver:
     converged : whether every solve so far has reached its tolerance
     """
 
-    def __init__(self, field: Field, data_precision: np.ndarray) -> None:
-        self.field = field
-        self.data_precision = np.asarray(data_precision, np.float32)
-        self.converged = True
+    def __init__(self, field: Field, data: DataPrecision) -> None:
+        self.field, self.data, self.converged = field, data, True
         neighbours, weights, diagonal = field.stencil
-        ratio = self.data_precision / field.strengths
-        shift = np.sqrt(ratio) if field.order == 2 else ratio
+        if field.order == 2:
+            self._weakness = 1 / field.strengths
+            shift = np.sqrt((data.own + _MATCHED_EIGENVALUE * data.stiffness) * self._weakness)
+        else:
+            # The data's Laplacian adds to the prior's. Here the preconditioner is symmetric only for one strength.
+            self._weakness = 1 / (field.strengths + data.stiffness.mean())
+            shift = data.own * self._weakness
         self._pivots = kernels.incomplete_pivots(neighbours, weights, diagonal + shift)
 
     def solve(
@@ -45,7 +51,9 @@ class Solver:
             *field.stencil,
             field.order == 2,
             field.strengths,
-            self.data_precision,
+            self._weakness,
+            self.data.diagonal,
+            self.data.edges,
             self._pivots,
             rhs,
             solution,
@@ -58,5 +66,5 @@ class Solver:
         return solution
 
     def posterior_mean(self, estimate: np.ndarray, tolerance: float = 1e-4) -> np.ndarray:
-        """``Q^-1 H estimate`` for one map, ``(N,)``."""
-        return self.solve(bundle_of((self.data_precision * estimate)[None]), tolerance=tolerance)[:-1, 0]
+        """``Q^-1 D estimate`` for one map, ``(N,)``."""
+        return self.solve(self.data.apply(bundle_of(estimate[None])), tolerance=tolerance)[:-1, 0]

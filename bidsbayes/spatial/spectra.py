@@ -1,5 +1,7 @@
 """The spatial spectrum of noise maps, and new maps that share it."""
 
+from typing import Any
+
 import numpy as np
 from scipy import fft
 
@@ -23,6 +25,10 @@ class Spectra:
         self._pairs = np.maximum(pairs, pairs.max() / 2)
         waves = [fft.fftfreq(n) for n in self._shape[:2]] + [fft.rfftfreq(self._shape[2])]
         frequency = np.sqrt(sum(np.ix_(*(wave**2 for wave in waves))))
+        # Of the graph's Laplacian, at each frequency.
+        self.eigenvalues: Any = sum(
+            np.ix_(*(weight * 4 * np.sin(np.pi * wave) ** 2 for weight, wave in zip(graph.weights, waves, strict=True)))
+        )
         # Octaves and half octaves, of which the first holds what the whole mask shares.
         self.bands = np.clip(1.5 * np.log2(frequency * max(self._shape) + 0.1), 0, _BANDS).astype(int)
         self.share_of_box = graph.size / np.prod(self._shape)

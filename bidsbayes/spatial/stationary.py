@@ -9,9 +9,10 @@ from functools import partial
 import numpy as np
 
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.spatial.bundles import empty_bundle
+from bidsbayes.spatial.bundles import bundle_of, empty_bundle, gaussian_draws
 from bidsbayes.spatial.field import Field, LearntField
 from bidsbayes.spatial.likelihood import MapLikelihood
+from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
 
 _MAX_ROUNDS = 60
@@ -22,25 +23,27 @@ _STRONGEST = 100.0
 
 
 def learn_stationary(
-    field: Field, likelihood: MapLikelihood, rng: np.random.Generator, n_threads: int | None
+    field: Field, likelihood: MapLikelihood, data: DataPrecision, rng: np.random.Generator, n_threads: int | None
 ) -> LearntField:
     """Learn the field's strength by Fisher scoring on fixed probes, with secant steps inside a bracket.
 
     The likelihood is in units that make its median precision about one.
     """
-    precision = likelihood.precision
-    # The first map is the data, the next seven are white noise, and the rest are the real noise.
-    scores = [likelihood.white_scores(rng), *(likelihood.noise_scores(k, rng) for k in range(_NOISE_BUNDLES))]
-    scores[0][:-1, 0] = precision * likelihood.estimate
+    # The first map is the data, the next seven are the likelihood's own noise, and the rest are the real noise.
+    scores = [gaussian_draws(data.roots(), field.graph.size, rng)]
+    scores += [data.scores(likelihood.null_bundle(index, rng)) for index in range(_NOISE_BUNDLES)]
+    scores[0][:, 0] = data.apply(bundle_of(likelihood.estimate[None]))[:, 0]
     solutions = [empty_bundle(field.graph.size) for _ in scores]
 
     def energies(solver: Solver, index: int) -> tuple[np.ndarray, np.ndarray]:
         solution = solver.solve(scores[index], solutions[index], tolerance=1e-4, reduction=0.01)
-        return solver.field.roughness(solution), precision @ np.square(solution[:-1])
+        return solver.field.energies(solution).sum(axis=0, dtype=float), np.sum(
+            solution * data.apply(solution), axis=0, dtype=float
+        )
 
     def log_excess(log_strength: float) -> float:
         """The data's roughness beyond the noise's, over what a map drawn from the prior would add."""
-        solver = Solver(field.with_strength(np.exp(log_strength)), precision)
+        solver = Solver(field.with_strength(np.exp(log_strength)), data)
         rough, fitted = np.array(thread_map(partial(energies, solver), range(len(scores)), n_threads)).swapaxes(0, 1)
         observed, noise = rough[0, 0], rough[1:]
         excess, error = observed - noise.mean(), noise.std() * max(1, observed / noise.mean())
@@ -50,7 +53,7 @@ def learn_stationary(
         return float(np.log(max(signal / fitted[0, 1:].mean(), 0.01)))
 
     low, high = -np.inf, np.inf
-    current, previous = 0.0, None
+    current, previous = float(np.log(field.strength)), None
     changes: list[float] = []
     for _ in range(_MAX_ROUNDS):
         value = log_excess(current)

@@ -1,18 +1,20 @@
-"""Marginal variances of the joint posterior.
+"""The joint posterior's mean, its variances, and its covariances between neighbours.
 
-The posterior mean's error is ``Q^-1 (H e - P b)`` for noise e and a true map b drawn from the prior, so its
-covariance is the sandwich ``Q^-1 (H cov(e) H + P) Q^-1``. For noise that is independent between voxels this
-is ``Q^-1``, the exact posterior covariance; otherwise the null maps stand for ``cov(e)``.
+The posterior mean's error is ``Q^-1 (D e - P b)`` for noise e and a true map b drawn from the prior, so its
+covariance is the sandwich ``Q^-1 (D cov(e) D + P) Q^-1``. If D is the noise's true precision this
+is ``Q^-1``, the exact posterior covariance. No field fits real noise exactly, so the null maps stand for ``cov(e)``.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks, thread_map
-from bidsbayes.spatial.bundles import bundle_of, empty_bundle, scaled, sum_of_squares
+from bidsbayes.spatial.bundles import Source, bundle_of, empty_bundle
+from bidsbayes.spatial.graph import VoxelGraph
+from bidsbayes.spatial.kernels import neighbour_products
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.solver import Solver
 
@@ -24,36 +26,52 @@ _SLICE_COLOUR_STEPS = (1, 7)
 _REDUCTION = 0.02
 
 
-def marginal_variance(
+def likelihood_covariances(likelihood: MapLikelihood, graph: VoxelGraph) -> np.ndarray:
+    """The covariances of ``posterior_moments`` under a flat prior, which pools nothing."""
+    covariances = np.zeros((4, graph.size))
+    if (nulls := likelihood.null_maps) is not None:
+        sums = reduce(
+            np.add, (neighbour_products(graph.neighbours, bundle_of(nulls[rows])) for rows in blocks(len(nulls), WIDTH))
+        )
+        scale = 1 / np.sqrt(np.maximum(sums[0], 1e-30) * likelihood.precision)
+        covariances = sums * scale * np.vstack([scale, scale.take(graph.neighbours.T[3:], mode="clip")])
+    covariances[0] = 1 / likelihood.precision
+    return covariances
+
+
+def posterior_moments(
     solver: Solver, likelihood: MapLikelihood, rng: np.random.Generator, n_threads: int | None
-) -> np.ndarray:
-    """The variance of each voxel's error, ``(N,)``.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean ``(N,)``, and ``(4, N)`` each voxel's variance and covariances with the next one along each axis.
 
     White terms are found by probing (Tang and Saad 2012, Numer. Linear Algebra Appl. 19:485): each probe
     has random signs on voxels of one colour. Unlike random draws, these leave no error from near neighbours.
     """
-    graph, root = solver.field.graph, np.sqrt(likelihood.precision)
+    graph = solver.field.graph
     steps = (_COLOUR_STEPS if graph.n_dimensions == 3 else _SLICE_COLOUR_STEPS)[: graph.n_dimensions]
     batch, lane = np.divmod(np.argwhere(graph.mask)[:, graph.weights > 0] @ np.array(steps, int) % _COLOURS, WIDTH)
     signs = rng.choice(np.array([-1, 1], np.float32), graph.size)
 
-    def probe(source: Callable[[np.ndarray], np.ndarray], index: int) -> np.ndarray:
+    def probe(source: Source, index: int) -> np.ndarray:
         bundle, voxels = empty_bundle(graph.size), np.flatnonzero(batch == index)
         bundle[voxels, lane[voxels]] = signs[voxels]
         return source(bundle)
 
     def null_scores(maps: np.ndarray, total: int) -> np.ndarray:
-        return scaled(bundle_of(maps), root / np.float32(np.sqrt(total)))
+        return solver.data.scores(bundle_of(maps * np.float32(total**-0.5)))
 
     sources, nulls = solver.field.roots(), likelihood.null_maps
     jobs: list[Callable[[], np.ndarray]] = []
     if nulls is None:
-        sources.append(partial(scaled, scale=root))
+        sources += solver.data.roots()
     else:
         jobs += [partial(null_scores, nulls[rows], len(nulls)) for rows in blocks(len(nulls), WIDTH)]
     jobs += [partial(probe, source, index) for source in sources for index in range(_COLOURS // WIDTH)]
 
-    def squared_response(job: Callable[[], np.ndarray]) -> np.ndarray:
-        return sum_of_squares(solver.solve(job(), tolerance=0.0, reduction=_REDUCTION))
+    def solved(job: Callable[[], np.ndarray] | None) -> np.ndarray:
+        if job is None:
+            return solver.posterior_mean(likelihood.estimate)
+        return neighbour_products(graph.neighbours, solver.solve(job(), tolerance=0.0, reduction=_REDUCTION))
 
-    return np.sum(thread_map(squared_response, jobs, n_threads), axis=0)
+    mean, *products = thread_map(solved, [None, *jobs], n_threads)
+    return mean, reduce(np.add, products)

@@ -11,6 +11,7 @@ from scipy.special import expit
 from bidsbayes.glm import ContrastMaps, GlmFit, VoxelClass
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
+from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
@@ -19,7 +20,7 @@ from bidsbayes.io.files import write_table
 from bidsbayes.io.images import open_image, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.results import CONTRAST_FILES, EVIDENCE_FILES
-from bidsbayes.spatial import MapLikelihood
+from bidsbayes.spatial import MapLikelihood, MapPosterior
 from bidsbayes.spatial.evidence import Neighbourhoods, scores_of
 from bidsbayes.spatial.grid import MaskedGrid
 
@@ -90,7 +91,14 @@ def map_contrast(
     """
     estimate = contrast if isinstance(contrast, Estimate) else Estimate.of(named_weights(contrast, likelihood.effects))
     shares = read_tissues(tissues, likelihood.grid) if tissues and settings.prior == "tissue" else None
-    fit = GlmFit(likelihood, settings.prior, seed, n_threads, shares)
+    fit = GlmFit(
+        likelihood,
+        settings.prior,
+        seed,
+        n_threads,
+        shares,
+        Sampler.of(settings.inference, settings.draws, seed, n_threads),
+    )
     summary: dict[str, Any] = {
         "Weights": estimate.weights,
         "DegreesOfFreedom": likelihood.degrees_of_freedom,
@@ -109,14 +117,14 @@ def map_contrast(
         for kind, name in (CONTRAST_FILES if estimate.test == "t" else EVIDENCE_FILES).items()
     }
     if estimate.is_plain:
-        return files, summary | write_maps(fit.contrast(estimate.weights), settings, files.__getitem__)
+        return files, summary | write_maps(label, fit.contrast(estimate.weights), settings, files.__getitem__)
     means, covariances = estimate.moments(likelihood_of)
     summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
     if estimate.test == "F":
         factor = any_effect(likelihood.grid, scores_of(means, covariances), likelihood.null_maps, settings.prior)
         return files, summary | write_evidence(likelihood.grid, factor, settings, files.__getitem__)
     maps = fit.maps_of(MapLikelihood(means[:, 0], 1 / covariances[:, 0, 0], likelihood.null_maps))
-    return files, summary | write_maps(maps, settings, files.__getitem__)
+    return files, summary | write_maps(label, maps, settings, files.__getitem__)
 
 
 def any_effect(grid: MaskedGrid, scores: np.ndarray, null_maps: np.ndarray | None, prior: PriorName) -> np.ndarray:
@@ -135,18 +143,14 @@ def write_evidence(
         "present": np.sum(probability > settings.probability),
         "absent": np.sum(1 - probability > settings.probability),
     }
-    return {
-        "Test": "F",
-        "Prior": settings.prior,
-        "EffectThreshold": settings.effect_threshold,
-        "Probability": settings.probability,
-        "VoxelCounts": {name: int(count) for name, count in counts.items()},
-    }
+    return {"Test": "F", **settings.sidecar, "VoxelCounts": {name: int(count) for name, count in counts.items()}}
 
 
-def write_maps(maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> dict[str, Any]:
+def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> dict[str, Any]:
     """Write each of the ``CONTRAST_FILES`` to the path given for its kind. Returns a summary."""
-    rule = (settings.effect_threshold, settings.probability)
+    rule, posterior = (settings.effect_threshold, settings.probability), maps.posterior
+    if posterior.chains:
+        posterior.chains.mixing.require(f"the contrast '{name}'")
     images = {
         "effect": maps.mean,
         "variance": maps.variance,
@@ -154,24 +158,40 @@ def write_maps(maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str
         "unshrunk_effect": maps.unshrunk_mean,
         "unshrunk_variance": maps.unshrunk_variance,
         "classes": maps.classes(*rule),
+        "joint_ppm": maps.joint_ppm(settings.effect_threshold),
         "ppm": maps.ppm(settings.effect_threshold),
     }
     for kind, image in images.items():
         write_image(path_of(kind), image)
     write_table(path_of("clusters"), maps.clusters(*rule))
 
-    posterior = maps.posterior
+    model, field = posterior.model, posterior.field
     counts = np.bincount(np.asarray(images["classes"].dataobj).ravel(), minlength=len(VoxelClass) + 1)
     return {
         "Test": "t",
-        "Prior": settings.prior,
-        "EffectThreshold": settings.effect_threshold,
-        "Probability": settings.probability,
+        **settings.sidecar,
         "VoxelCounts": {kind.name.lower(): int(counts[kind]) for kind in VoxelClass},
+        "JointVoxels": int(np.sum(np.asarray(images["joint_ppm"].dataobj) > settings.probability)),
         "ExpectedFalseVoxels": round(maps.expected_false_voxels(*rule), 3),
-        "MedianPriorStrength": None if posterior.field is None else float(np.median(posterior.field.strengths)),
-        "NoiseRedundancy": round(posterior.noise_redundancy, 3),
-        "SharedNoiseRemoved": round(posterior.shared_noise, 3),
-        "StrengthChanges": [round(change, 5) for change in posterior.changes],
+        "MedianPriorStrength": field and float(np.median(field.strengths)),
+        "NoiseRedundancy": round(model.noise_redundancy, 3),
+        "SharedNoiseRemoved": round(model.shared_noise, 3),
+        "StrengthChanges": [round(change, 5) for change in model.prior.changes] if model.prior else [],
         "Converged": posterior.converged,
+        **_sampling_summary(posterior, settings),
     }
+
+
+def _sampling_summary(sampled: MapPosterior, settings: MapSettings) -> dict[str, Any]:
+    """How well the chains mixed, and how far the variational answer is from theirs."""
+    if not (sampled.chains and (variational := sampled.variational)):
+        return {}
+    own, other = (one.tails(settings.effect_threshold)[0] > settings.probability for one in (sampled, variational))
+    shift = np.sqrt(np.mean((variational.mean - sampled.mean) ** 2 / sampled.variance))
+    check = {
+        "VariationalShift": round(float(shift), 3),
+        "VariationalSDRatio": round(float(np.sqrt(np.median(variational.variance / sampled.variance))), 3),
+        "VariationalActivated": int(other.sum()),
+        "ActivatedByBoth": int(np.sum(own & other)),
+    }
+    return {"Sampling": sampled.chains.mixing.summary | check}

@@ -82,16 +82,26 @@ def _read_sidecar(path: Path) -> dict[str, float]:
     return {name: sidecar_number(content[key], key, path) for name, key in _SIDECAR_KEYS.items() if key in content}
 
 
-def fit_models(problems: Sequence[tuple[Network, Mapping[str, Any]]], n_threads: int | None = None) -> list[DcmFit]:
-    """Fit each model, with its arguments for ``fit_dcm``."""
+def fit_models(
+    problems: Sequence[tuple[Network, Mapping[str, Any]]], *, n_threads: int | None = None, **options: Any
+) -> list[DcmFit]:
+    """Fit each model to its data. Those, like the ``options``, are arguments of ``fit_dcm``."""
     names = [model.name for model, _ in problems]
     for name in names:
         if names.count(name) > 1:
             raise InputError(f"Two models are called '{name}'. Rename one.")
+
+    def fitted(problem: tuple[Network, Mapping[str, Any]]) -> DcmFit:
+        fit = fit_dcm(problem[0], **problem[1], **options, n_threads=n_threads)
+        if fit.sampling:
+            fit.sampling.mixing.require(f"the model '{fit.model}'")
+        return fit
+
     with serial_blas():
         whole = [problem for problem in problems if not problem[0].reduced_from]
+        # A sampler gives the threads to its chains.
         fits = {
-            fit.model: fit for fit in thread_map(lambda problem: fit_dcm(problem[0], **problem[1]), whole, n_threads)
+            fit.model: fit for fit in thread_map(fitted, whole, 1 if options.get("inference") == "mcmc" else n_threads)
         }
         return [
             reduce_fit(fits[model.reduced_from], model) if model.reduced_from else fits[model.name]

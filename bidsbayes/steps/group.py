@@ -1,9 +1,10 @@
 """From a plan of subjects' maps to saved group maps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,11 @@ from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.group import GroupFit, GroupMaps
 from bidsbayes.group.fit import fewest_subjects, fit_stack
 from bidsbayes.group.stack import Pair, common_grid, on_grid, stack_maps
+from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.model import DatasetSettings, MapSettings
+from bidsbayes.io.atlases import Atlas, read_atlas
 from bidsbayes.io.files import staged, write_json, write_table
 from bidsbayes.io.images import read_header, read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood
@@ -63,6 +66,12 @@ def settings_of(plan: GroupPlan) -> DatasetSettings:
     return settings if known else settings.model_copy(update={"effect_threshold": 0.0})
 
 
+def atlas_of(plan: GroupPlan) -> Atlas | None:
+    """The atlas of the regional model, if one was asked for."""
+    path = plan.roster.settings.atlas
+    return read_atlas(Path(path), plan.entities.get("space")) if path else None
+
+
 def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     """Read every person's maps, and fit the model."""
     settings = plan.roster.settings
@@ -85,6 +94,7 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
         plan.design,
         prior=settings.prior,
         robust=not settings.keep_outliers,
+        sampler=Sampler.of(settings.inference, settings.draws, settings.random_seed, n_threads),
         seed=settings.random_seed,
         n_threads=n_threads,
     )
@@ -92,6 +102,7 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
 
 def run_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> GroupFolder:
     """Fit a plan, and replace the results that have its entities, all or none."""
+    atlas = atlas_of(plan)
     fit, saved, cohort, settings = (
         fit_plan(plan, n_threads),
         GroupFolder(out_dir, plan.entities),
@@ -124,8 +135,13 @@ def run_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> G
                 summary = write_evidence(fit.grid, _any_effect(plan, fit, weights, n_threads), settings, path_of)
             else:
                 found = fit.contrast(weights)
+                summary = write_maps(name, found, settings, path_of)
                 _write_sites(found, settings, partial(_staged_ending, stage, saved, labels[name]))
-                summary = write_maps(found, settings, path_of)
+                if atlas:
+                    files = {
+                        kind: stage(saved.path(end.format(labels[name]))) for kind, end in saved.REGIONAL_FILES.items()
+                    }
+                    summary["Regional"] = _write_regional(name, fit, weights, atlas, settings, files)
             summary |= {"Contrast": name, "Weights": dict(zip(plan.design.columns, weights.T.tolist(), strict=True))}
             write_json(stage(sidecar_of(saved.contrast_file(labels[name], "ppm"))), summary)
         if fit.model.stack.variances is not None and not plan.further:
@@ -172,6 +188,27 @@ def _any_effect(plan: GroupPlan, fit: GroupFit, rows: np.ndarray, n_threads: int
         whitener = np.linalg.inv(np.linalg.cholesky(np.corrcoef(spreads.reshape(len(fits), -1))))
         scores = whitener @ np.vstack([scores, *(one.scores(rows)[0] for one in fits[1:])])
     return any_effect(fit.grid, scores, null_maps, fit.prior)
+
+
+def _write_regional(
+    name: str, fit: GroupFit, weights: np.ndarray, atlas: Atlas, settings: MapSettings, files: Mapping[str, Path]
+) -> dict[str, Any]:
+    """Write the ``REGIONAL_FILES``. Returns a summary."""
+    with naming(atlas.file):
+        found = fit.regional(weights, atlas.image, atlas.names, n_draws=settings.draws)
+    found.chains.mixing.require(f"the regional model of '{name}'")
+    threshold = settings.effect_threshold
+    images = {
+        "mean": found.mean,
+        "sd": found.sd,
+        "voxel_ppm": found.ppm(threshold),
+        "region_ppm": found.region_ppm(threshold),
+    }
+    for kind, image in images.items():
+        write_image(files[kind], image)
+    write_table(files["regions"], found.regions(threshold))
+    write_table(files["pairs"], found.pairs)
+    return {"Atlas": atlas.file.name, "Voxels": len(found.order), **found.chains.mixing.summary}
 
 
 def _write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> None:

@@ -53,13 +53,18 @@ class FitPlan:
             max(run.n_voxels * (2 * run.n_scans + 3 * likelihood) for run in self.runs),
             (sum(run.n_voxels for run in self.runs) + 2 * self.runs[0].n_voxels) * likelihood,
         )
+        values = max(values, self.runs[0].n_voxels * (3 * likelihood + self._draws))
         return 0.7 + 4 * values / 2**30
 
     @property
     def cpu_seconds(self) -> float:
         """Roughly, on the benchmarks' machine, with its part of the report."""
         reading = sum(run.n_voxels * run.n_scans for run in self.runs) * 1e-7
-        return 2 + reading + len(self.contrasts) * (0.4 + self.runs[0].n_voxels * 1e-5)
+        return 2 + reading + len(self.contrasts) * (0.4 + self.runs[0].n_voxels * (1e-5 + self._draws * 7e-7))
+
+    @property
+    def _draws(self) -> int:
+        return self.model.settings.draws * (self.model.settings.inference == "mcmc")
 
 
 @dataclass(frozen=True)

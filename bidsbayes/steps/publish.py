@@ -33,6 +33,7 @@ _DESCRIPTIONS = {
     "log_bayes_factor": ("Log Bayes factor for any of the contrast's effects, against none", "nats"),
     "any_ppm": ("Posterior probability that any of the contrast's effects is present, from even odds", None),
     "classes": ("The class of each voxel, at EffectThreshold and Probability", None),
+    "joint_ppm": ("Posterior probability that this voxel and every surer one exceed EffectThreshold", None),
     "ppm": ("Posterior probability that the contrast exceeds EffectThreshold percent signal change", None),
 }
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from nibabel.processing import resample_from_to
 
 from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
 from bidsbayes.glm import VoxelClass
@@ -35,7 +34,7 @@ def region_voxels(region: Region, grid: MaskedGrid, folder: Path, contrasts: Con
         chosen = grid.distances(region.sphere) <= (region.within if region.peak else region.radius)
     else:
         image = read_volume(folder / str(region.mask or region.atlas))
-        values = resample_from_to(image, (grid.mask.shape, grid.affine), order=0).get_fdata()[grid.mask]
+        values = grid.nearest(image)
         # Half of its largest value is the edge of a probabilistic mask.
         edge = min(1.0, np.nanmax(image.dataobj)) / 2
         allowed = chosen = np.isin(np.rint(values), region.label) if region.atlas else values > max(edge, 0)

@@ -43,11 +43,7 @@ def plan_remaps(
             if old := known.get(name):
                 if expressions and (old["Weights"] != added[name] or "Estimate" in old):
                     raise InputError(f"{fit.stem} already has a contrast '{name}' with other weights. Use a new name.")
-                settings = {
-                    "prior": old["Prior"],
-                    "effect_threshold": old["EffectThreshold"],
-                    "probability": old["Probability"],
-                }
+                settings = MapSettings.of_sidecar(old).maps
             contrasts.append((Contrast(name, labels[name], estimate), MapSettings.checked(**settings | dict(changes))))
         if contrasts:
             remaps.append(Remap(fit, tuple(contrasts)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.model import MapSettings
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import TEMPORARY_NAMES
 from bidsbayes.io.names import entities_of
@@ -67,7 +68,7 @@ def _has_maps(plan: FitPlan, fit: FitFolder) -> bool:
             for kind in (CONTRAST_FILES if contrast.estimate.test == "t" else EVIDENCE_FILES)
         ]
         sidecar = read_json(sidecar_of(fit.contrast_file(contrast.label, "ppm")))
-        if [sidecar[key] for key in ("Prior", "EffectThreshold", "Probability")] != list(settings.maps.values()):
+        if MapSettings.of_sidecar(sidecar).maps != settings.maps:
             return False
     return all(path.is_file() for path in files) and record["Plan"] == plan_fingerprint(plan)
 

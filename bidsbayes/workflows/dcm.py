@@ -27,6 +27,7 @@ def init_dcm_wf(
     outputnode = Node(IdentityInterface(["fits_file", *extracted]), name="outputnode")
     regions = Node(ExtractRegions(plan=plan), name="regions", mem_gb=mem_gb)
     echo_times, field_strengths = zip(*(dcm.scanner_of(run.files) for run in plan.runs), strict=True)
+    settings = plan.model.settings
     fitting = FitDcm(
         model_file=dcm.file,
         events_files=[run.files.events for run in plan.runs if dcm.conditions],
@@ -34,6 +35,9 @@ def init_dcm_wf(
         delays=[run.timing.start_time for run in plan.runs],
         echo_time=list(echo_times),
         field_strength=list(field_strengths),
+        inference=settings.inference,
+        n_draws=settings.draws,
+        seed=settings.random_seed,
         num_threads=omp_nthreads,
     )
     models = Node(fitting, name="models", n_procs=omp_nthreads, mem_gb=mem_gb)

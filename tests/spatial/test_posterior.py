@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 
 from bidsbayes.simulate.fields import blob, prior_draw, smooth_noise
 from bidsbayes.spatial import MapLikelihood, VoxelGraph, fit_map
+from bidsbayes.spatial.adaptive import RIDGE
 
 PRIORS = ["adaptive", "laplacian", "global"]
 
@@ -57,7 +58,9 @@ def test_laplacian_strength_maximises_the_dense_evidence():
 
 
 @pytest.mark.parametrize("fwhm", [0, 1.5])
-@pytest.mark.parametrize(("prior", "order", "ridge"), [("adaptive", 2, 0.12), ("laplacian", 1, 1e-3), ("global", 0, 0)])
+@pytest.mark.parametrize(
+    ("prior", "order", "ridge"), [("adaptive", 2, RIDGE), ("laplacian", 1, 1e-3), ("global", 0, 0)]
+)
 def test_intervals_cover_a_truth_drawn_from_the_prior(prior, order, ridge, fwhm):
     grid, covered = box(24, 24, 24), []
     for rng in np.random.default_rng(5).spawn(4):

@@ -1,0 +1,200 @@
+"""A group contrast under the spatial hierarchical model of Bowman et al. (2008), given an atlas."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from scipy.linalg import null_space
+
+from bidsbayes.compute.threads import serial_blas
+from bidsbayes.group.regional_gibbs import RegionalChains, RegionalData, sample_regions
+from bidsbayes.group.residuals import moderated
+from bidsbayes.group.subjects import SubjectModel
+from bidsbayes.inference import probability_above
+from bidsbayes.inference.chains import Sampler, some_draws
+from bidsbayes.inputs.choices import MAX_ATLAS_REGIONS
+from bidsbayes.inputs.errors import InputError
+from bidsbayes.spatial.draws import check_draws
+from bidsbayes.spatial.grid import Image, MaskedGrid
+
+Array = np.ndarray
+
+_FEWEST_VOXELS = 5
+_DRAWS_FOR_MAPS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class RegionalMaps:
+    """One contrast's posterior, at the voxels that every subject has and that are in a region.
+
+    Attributes
+    ----------
+    labels, names : of the G regions that have at least five such voxels
+    order : (V,) the grid's voxels, in order of region
+    """
+
+    grid: MaskedGrid
+    labels: tuple[int, ...]
+    names: tuple[str, ...]
+    order: Array
+    data: RegionalData
+    chains: RegionalChains
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains mixed."""
+        return self.chains.mixing.mixed
+
+    @property
+    def mean(self) -> nib.Nifti1Image:
+        """Each voxel's posterior mean."""
+        return self._image(self._moments[0])
+
+    @property
+    def variance(self) -> nib.Nifti1Image:
+        """Each voxel's posterior variance."""
+        return self._image(self._moments[1])
+
+    @property
+    def sd(self) -> nib.Nifti1Image:
+        """Each voxel's posterior standard deviation."""
+        return self._image(np.sqrt(self._moments[1]))
+
+    def ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+        """P(a voxel's effect > threshold)."""
+        count = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size)
+        return self._image(
+            reduce(np.add, (probability_above(*pair, threshold) for pair in self._conditionals(count))) / count
+        )
+
+    def region_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+        """P(the mean effect of the voxel's region > threshold)."""
+        return self._image(self.data.at_voxels(self.regions(threshold)["probability"].to_numpy()))
+
+    def draws(self, count: int = 1000, seed: int = 0) -> Array:
+        """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``."""
+        check_draws(count, len(self.order))
+        rng, maps = np.random.default_rng(seed), np.empty((count, len(self.order)), np.float32)
+        for values, pair in zip(maps, self._conditionals(count), strict=True):
+            values[self.order] = rng.normal(*pair)
+        return maps
+
+    def regions(self, threshold: float = 0.0) -> pd.DataFrame:
+        """One row for each region: its mean effect with a 90% interval, and the correlation between its voxels."""
+        draws = self.chains.draws
+        effect, within = (
+            some_draws(part, None) for part in (draws.effect, draws.variance / (draws.variance + draws.noise))
+        )
+        table = {
+            "label": self.labels,
+            "region": self.names,
+            "voxels": self.data.sizes,
+            "effect": effect.mean(axis=0),
+            "sd": effect.std(axis=0),
+            **dict(zip(("lower", "upper"), np.quantile(effect, [0.05, 0.95], axis=0), strict=True)),
+            "probability": (np.sum(effect > threshold, axis=0) + 0.5) / (len(effect) + 1),
+            "within_correlation": within.mean(axis=0),
+            "within_correlation_sd": within.std(axis=0),
+        }
+        return pd.DataFrame(table)
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """The posterior mean of the covariance, over subjects, between regions' effects."""
+        return pd.DataFrame(self.chains.covariance, index=list(self.names), columns=list(self.names))
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """One row for each pair of regions: covariance, correlation, and the probability that they are positive."""
+        chains, pairs = self.chains, np.triu_indices(len(self.names))
+        table = {name: getattr(chains, name)[pairs] for name in ("covariance", "correlation", "correlation_sd")}
+        first, second = (np.array(self.names)[index] for index in pairs)
+        return pd.DataFrame({"first": first, "second": second, **table, "probability": chains.positive[pairs]})
+
+    def _conditionals(self, count: int) -> Iterator[tuple[Array, Array]]:
+        """The voxels' Gaussian means and sds, given each of ``count`` draws of everything else."""
+        data, draws = self.data, self.chains.draws
+        for row in zip(
+            *(some_draws(part, count) for part in (draws.level, draws.offset, draws.spread, draws.noise)), strict=True
+        ):
+            level, offset, spread, noise = data.at_voxels(np.array(row))
+            kept = spread / (spread + data.leverage * noise / data.weights)
+            yield level - offset + kept * (data.estimate - level), np.sqrt(spread * (1 - kept))
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        count, sums = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size), np.zeros((2, len(self.order)))
+        for mean, sd in self._conditionals(count):
+            sums += mean, mean**2 + sd**2
+        return sums[0] / count, sums[1] / count - (sums[0] / count) ** 2
+
+    def _image(self, values: Array) -> nib.Nifti1Image:
+        return self.grid.image(values[np.argsort(self.order)])
+
+
+def check_atlas(atlas: Image) -> None:
+    """Refuse an image that does not hold labels."""
+    values = np.asarray(atlas.dataobj)
+    if np.prod(atlas.shape[3:]) != 1 or not np.array_equal(values, np.rint(values)) or values.min() < 0:
+        raise InputError(
+            "An atlas must be one volume of whole numbers, with zero for no region. Give its labels, not probabilities."
+        )
+
+
+def fit_regions(
+    model: SubjectModel, row: Array, atlas: Image, names: Mapping[int, str], sampler: Sampler
+) -> RegionalMaps:
+    """Sample one weighted sum of the columns of the model's design, whose other effects have flat priors."""
+    check_atlas(atlas)
+    stack = model.stack
+    labels = stack.grid.nearest(atlas).astype(int) * np.isfinite(stack.effects).all(axis=0)
+    present, sizes = np.unique(labels[labels > 0], return_counts=True)
+    present, sizes = present[sizes >= _FEWEST_VOXELS], sizes[sizes >= _FEWEST_VOXELS]
+    if not 0 < len(present) <= MAX_ATLAS_REGIONS:
+        raise InputError(
+            f"{len(present):,} of the atlas's regions have {_FEWEST_VOXELS} voxels that every subject has, and from 1 "
+            f"to {MAX_ATLAS_REGIONS:,} must. Check that it is in the subjects' template, and exclude subjects who lack "
+            f"much."
+        )
+    kept = np.isin(labels, present)
+    order = np.argsort(labels[kept], kind="stable")
+    with serial_blas():
+        data = regional_data(
+            stack.effects[:, np.flatnonzero(kept)[order]], model.design.matrix, row, model.subject_weights, sizes
+        )
+        chains = sample_regions(data, sampler)
+    named = tuple(names.get(label, str(label)) for label in present.tolist())
+    return RegionalMaps(stack.grid.restricted(kept), tuple(present.tolist()), named, order, data, chains)
+
+
+def regional_data(effects: Array, design: Array, row: Array, subject_weights: Array, sizes: Array) -> RegionalData:
+    """Reduce ``(n, V)`` effects, whose voxels are in order of region.
+
+    The paper gives a region's voxels one variance. Real ones differ several times over, so each gets a weight.
+    """
+    roots, starts = np.sqrt(subject_weights / subject_weights.mean()), np.cumsum(sizes) - sizes
+    whitened = roots[:, None] * design
+    estimator = row @ np.linalg.pinv(whitened)
+    maps = (np.vstack([estimator, null_space(whitened.T).T]) * roots).astype(np.float32) @ effects
+    estimate, residuals, weights = maps[0].astype(float), maps[1:], np.ones(effects.shape[1])
+
+    def about_means() -> tuple[Array, Array]:
+        means = np.array([np.add.reduceat(weights * one, starts) for one in residuals]) / np.add.reduceat(
+            weights, starts
+        )
+        return means, reduce(
+            np.add, (np.square(one - np.repeat(mean, sizes)) for one, mean in zip(residuals, means, strict=True))
+        )
+
+    squares = about_means()[1]
+    if not (typical := np.add.reduceat(squares, starts) / sizes).all():
+        raise InputError("In some region the subjects' maps do not differ from voxel to voxel. Give unaveraged maps.")
+    freedom = np.full(len(squares), len(residuals))
+    weights = 1 / moderated(np.maximum(squares / np.repeat(typical, sizes), 1e-6), freedom)[0]
+    means, squares = about_means()
+    squares = np.add.reduceat(weights * squares, starts)
+    scales = np.mean(means**2, axis=0)
+    return RegionalData(sizes, estimate, weights, float(estimator @ estimator), means, squares, scales)

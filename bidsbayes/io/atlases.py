@@ -1,0 +1,36 @@
+"""A user's atlas: an image of labels, and perhaps a table of their names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bidsbayes.group.regional import check_atlas
+from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.tables import read_table
+from bidsbayes.io.images import read_volume
+from bidsbayes.io.names import entities_of
+from bidsbayes.spatial.grid import Image
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    """``names`` may lack any label."""
+
+    file: Path
+    image: Image
+    names: dict[int, str]
+
+
+def read_atlas(path: Path, space: str | None) -> Atlas:
+    """Read an atlas for maps in a space. As in BIDS, a ``.tsv`` of the same name may hold ``index`` and ``name``."""
+    image, entities = read_volume(path), entities_of(path)
+    if space and (drawn := entities.get("space", entities.get("tpl", space))) != space:
+        raise InputError(f"{path} is in {drawn}, but the subjects' maps are in {space}. Use that template's atlas.")
+    with naming(path):
+        check_atlas(image)
+    if not (listed := path.with_name(path.name.removesuffix(".gz")).with_suffix(".tsv")).is_file():
+        return Atlas(path, image, {})
+    table = read_table(listed, required=("index", "name"))
+    labels, names = table.complete_numbers("index"), table.labels("name")
+    if (bad := labels.duplicated() | (labels % 1 != 0)).any():
+        raise table.error("each index must be a whole number, and appear once. Correct it.", bad)
+    return Atlas(path, image, dict(zip(labels[names.notna()].astype(int), names.dropna(), strict=True)))

@@ -1,0 +1,110 @@
+"""One map's likelihood and learnt prior, in the units that the solver works in."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import get_args
+
+import numpy as np
+
+from bidsbayes.inputs.choices import PriorName
+from bidsbayes.inputs.errors import UsageError, suggest
+from bidsbayes.spatial.adaptive import learn_adaptive
+from bidsbayes.spatial.field import Field, LearntField
+from bidsbayes.spatial.graph import VoxelGraph
+from bidsbayes.spatial.likelihood import MapLikelihood
+from bidsbayes.spatial.noise import DataPrecision, NoiseField
+from bidsbayes.spatial.shared_noise import discount_shared_noise
+from bidsbayes.spatial.stationary import learn_stationary
+
+# Makes the Laplacian prior proper, while leaving the mean of each piece of the mask all but free.
+LAPLACIAN_RIDGE = 1e-3
+# Where the adaptive prior takes voxels as independent, they count for their redundancy to this power less.
+_TEMPERING = 0.65
+# At the finest scales the noise field would magnify any small difference between an estimate and its null maps.
+_SHARE_WHILE_LEARNING = 0.8
+# The noise field has no share at the first of these fractions of the quiet strength, and all of it at the second.
+_RELAXED_AND_QUIET = (0.125, 0.75)
+_LAPLACIAN_SHARE = 0.9
+# In log strength.
+_AGREEMENT = 0.27
+
+
+@dataclass(frozen=True, eq=False)
+class MapModel:
+    """The map is ``unit`` times that of this model, in which precisions are near one and single precision is safe.
+
+    Attributes
+    ----------
+    likelihood : after the discount of shared noise
+    data : the precision matrix that is given to its errors
+    prior : ``None`` for the flat prior
+    noise_redundancy : one plus the summed correlation of a voxel's noise with its six neighbours'
+    shared_noise : the share of brain-wide noise patterns that was put down to noise
+    """
+
+    unit: float
+    likelihood: MapLikelihood
+    data: DataPrecision
+    prior: LearntField | None
+    noise_redundancy: float = 1.0
+    shared_noise: float = 0.0
+
+
+def check_prior(prior: str) -> None:
+    """Refuse a prior that does not exist."""
+    if prior not in get_args(PriorName):
+        raise UsageError(f"There is no prior '{prior}'. {suggest(str(prior), get_args(PriorName))}")
+
+
+def learn_model(
+    likelihood: MapLikelihood,
+    graph: VoxelGraph,
+    prior: PriorName,
+    tissues: np.ndarray | None,
+    rng: np.random.Generator,
+    n_threads: int | None,
+) -> MapModel:
+    """Learn the noise's field from the null maps, and the prior's strength from the estimate."""
+    check_prior(prior)
+    unit = float(np.median(likelihood.precision)) ** -0.5
+    likelihood = likelihood.in_units_of(unit)
+    if prior == "flat":
+        return MapModel(
+            unit, likelihood, DataPrecision(graph, likelihood.precision), None, likelihood.redundancy(graph)
+        )
+    if prior == "tissue" and tissues is None:
+        raise UsageError("The tissue prior needs maps of the tissues. Give them, or use another prior.")
+    likelihood, shared = discount_shared_noise(likelihood)
+    redundancy = likelihood.redundancy(graph)
+    if prior == "global":
+        # A prior with no spatial model could only use the noise's to sharpen the map.
+        data = DataPrecision(graph, likelihood.precision)
+        learnt = learn_stationary(Field(graph, 0, 0.0, 1.0), likelihood, data, rng, n_threads)
+    elif prior == "laplacian":
+        data, learnt = _laplacian(likelihood, graph, rng, n_threads)
+    else:
+        inflation = redundancy ** (_TEMPERING / 2)
+        likelihood, unit = likelihood.with_variance_times(inflation**2).in_units_of(inflation), unit * inflation
+        edges = graph.divided(tissues) if prior == "tissue" and tissues is not None else graph
+        noise = NoiseField.of(likelihood.null_maps, graph)
+        learning = DataPrecision(graph, likelihood.precision, noise, _SHARE_WHILE_LEARNING)
+        learnt = learn_adaptive(edges, likelihood, learning, redundancy, rng, n_threads)
+        # Where there is activation, the noise field would claim its broad base, and lower its peak.
+        relaxation = learnt.field.strengths / learnt.field.strengths.max()
+        data = DataPrecision(graph, likelihood.precision, noise, np.interp(relaxation, _RELAXED_AND_QUIET, (0, 1)))
+    return MapModel(unit, likelihood, data, learnt, redundancy, shared)
+
+
+def _laplacian(
+    likelihood: MapLikelihood, graph: VoxelGraph, rng: np.random.Generator, n_threads: int | None
+) -> tuple[DataPrecision, LearntField]:
+    """This prior has the spectrum of the noise, so that the noise field would erase any effect that is smoother.
+
+    The field is therefore used only as far as the data bear the prior out: coarse and fine scales, which the two
+    likelihoods weigh most, must give it the same strength (after Hausman 1978, Econometrica 46:1251).
+    """
+    weighted = partial(DataPrecision, graph, likelihood.precision, NoiseField.of(likelihood.null_maps, graph))
+    coarse = learn_stationary(Field(graph, 1, LAPLACIAN_RIDGE, 1.0), likelihood, weighted(0.0), rng, n_threads)
+    fine = learn_stationary(coarse.field, likelihood, weighted(1.0), rng, n_threads)
+    disagreement = np.log(fine.field.strength / coarse.field.strength) / _AGREEMENT
+    return weighted(_LAPLACIAN_SHARE * np.exp(-(disagreement**4))), coarse
