@@ -61,7 +61,7 @@ def draw_ranks(truth: Array, draws: Array, rng: Generator) -> Array:
 
 
 def class_ranks(probabilities: Array, truth: Array, rng: Generator) -> Array:
-    """For ``(N, classes)`` probabilities, taken from the likeliest class down, so that overconfidence shows near one."""
+    """For ``(N, classes)`` probabilities, from the likeliest class down, so that overconfidence shows near one."""
     own = np.take_along_axis(probabilities, truth[:, None], axis=1)
     return np.sum(probabilities * (probabilities > own), axis=1) + own[:, 0] * rng.random(len(own))
 
@@ -110,7 +110,7 @@ def group_level(rng: Generator) -> Array:
 
 
 def map_sampler(prior: str, rng: Generator) -> Array:
-    """The sampler's whole model, simulated by dense algebra, with noise from a Markov field. Ranks end with the strength's."""
+    """The sampler's whole model by dense algebra, with a Markov field for noise. The last rank is the strength's."""
     graph, (order, ridge) = cube(6).graph, FIELDS[prior]
     voxels, eye = np.argwhere(graph.mask), np.eye(graph.size)
     adjacency = np.abs(voxels[:, None] - voxels).sum(axis=2) == 1
@@ -254,7 +254,7 @@ def segmentation(rng: Generator) -> Array:
 
 # Each case, with its number of simulations.
 CASES: dict[str, tuple[Callable[[Generator], Array], int]] = {
-    **{f"Map sampler, {prior}": (partial(map_sampler, prior), 150) for prior in FIELDS},
+    **{f"Map sampler, {prior}": (partial(map_sampler, prior), 200) for prior in FIELDS},
     "Regional sampler": (regional_sampler, 200),
     "Task DCM, sampler": (partial(task_dcm, "mcmc"), 60),
     "Resting DCM, sampler": (partial(resting_dcm, "mcmc"), 30),

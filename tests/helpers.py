@@ -14,6 +14,7 @@ from bidsbayes.dcm.parameters import fmri_parameters
 from bidsbayes.glm import make_design
 from bidsbayes.inference import Gaussian
 from bidsbayes.io.images import write_image
+from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.grid import MaskedGrid
 
 
@@ -35,6 +36,12 @@ def dense_precision(field):
     laplacian = np.diag(adjacency.sum(axis=1) + field.ridge) - adjacency
     strengths = np.diag(field.strengths.astype(float))
     return [strengths, strengths @ laplacian, laplacian @ strengths @ laplacian][field.order]
+
+
+def dense_data_precision(graph, precision, own, coupling):
+    """The precision matrix of errors from a noise field."""
+    laplacian = dense_precision(Field(graph, 1, 0.0, 1.0))
+    return np.sqrt(np.outer(precision, precision)) * (own * np.eye(graph.size) + coupling * laplacian)
 
 
 def one(folder, pattern):

@@ -21,7 +21,7 @@ WINDOW, ONSET = (0.0, 0.25), 0.06
 _SPACING, _MODES, _LONGEST, _MOST_CONDITIONS = 0.004, 8, 2.0, 16
 # The noise's correlation between samples that are 4 ms apart.
 _CORRELATION = 0.5
-_SCOUTING, _FINISHERS = 22, 2
+_SCOUTING, _FINISHERS = 22, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def fit_evoked(
     *,
     window: tuple[float, float] = WINDOW,
     onset: float = ONSET,
-    n_starts: int = 8,
+    n_starts: int = 24,
     starts: Iterable[DcmFit] = (),
     seed: int = 0,
 ) -> DcmFit:

@@ -174,10 +174,10 @@ def variational_laplace(
 
     def visit(parameters: np.ndarray, previous: Any) -> Point | None:
         with np.errstate(all="ignore"):
-            prediction, jacobian = linearise(parameters)
-            if not (np.isfinite(prediction).all() and np.isfinite(jacobian).all()):
-                return None
             try:
+                prediction, jacobian = linearise(parameters)
+                if not (np.isfinite(prediction).all() and np.isfinite(jacobian).all()):
+                    return None
                 found = noise.assess(prediction, jacobian, prior_precision, previous)
                 precision = found.curvature + prior_precision
                 volume = 2 * np.log(np.diag(np.linalg.cholesky(precision))).sum()
