@@ -1,14 +1,12 @@
-"""Segmentation against truth and SPM, on changed heads too; motion recovery; the tissue prior; and speed."""
+"""Segmentation against truth and SPM, on changed heads too; motion recovery; and the tissue prior."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import nibabel as nib
 import numpy as np
-from common import DATA, command, in_memory, show
+from common import DATA, in_memory, show
 from nibabel.affines import from_matvec
 from nibabel.processing import resample_to_output
 from scipy import ndimage
@@ -124,13 +122,6 @@ def tissue_prior() -> Iterator[dict[str, object]]:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as out:
-        raw = [DATA / "fmri/forrest-objects", Path(out, "raw"), "participant", "--contrast=faces=face-house"]
-        jobs = {
-            "bidsbayes-segment": [FOLDER / "sub-sim04_T1w.nii.gz", Path(out, "t1w"), "--nprocs=1"],
-            "bidsbayes": raw,
-        }
-        show("Commands", [{"command": name, **command(name, *arguments)} for name, arguments in jobs.items()])
     show("Reference heads", [accuracy(name) for name in ("sim04", "sim18", "uih", "colin")])
     for name in ("sim04", "uih"):
         show(f"Changes to {name}", robustness(name))

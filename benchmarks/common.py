@@ -12,7 +12,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from bidsbayes.spatial.grid import Image
+from bidsbayes.spatial.grid import Image, MaskedGrid
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -32,11 +32,12 @@ def seconds(job: Callable[[], object], repeats: int = 3, clock: Callable[[], flo
     return float(np.median(times[1:]))
 
 
-def command(name: str, *arguments: object) -> dict[str, float]:
+def command(name: str, *arguments: object, environment: Mapping[str, str] | None = None) -> dict[str, float]:
     """Run one of the installed commands, and measure it."""
     start = time.perf_counter()
     process = subprocess.Popen(
         [Path(sys.executable).with_name(name), *map(str, arguments)],
+        env=environment,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
@@ -48,6 +49,13 @@ def command(name: str, *arguments: object) -> dict[str, float]:
         "CPU seconds": usage.ru_utime + usage.ru_stime,
         "peak GB": usage.ru_maxrss / 2**20,
     }
+
+
+def ball(side: int, size: float) -> MaskedGrid:
+    """A round mask, of voxels of this size in mm."""
+    return MaskedGrid(
+        np.linalg.norm(np.indices((side,) * 3) - (side - 1) / 2, axis=0) < side / 2, np.diag([size] * 3 + [1])
+    )
 
 
 def in_memory(path: Path) -> nib.Nifti1Image:

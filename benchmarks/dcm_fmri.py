@@ -1,19 +1,14 @@
-"""DCM for task fMRI: agreement with SPM, model recovery, calibration and speed."""
+"""DCM for task fMRI: model recovery and calibration at the attention data's noise."""
 
-import time
-from collections.abc import Iterator
 from functools import partial
-from itertools import permutations
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from common import DATA, command, seconds, show
+from common import DATA, show
 
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.dcm import DcmFit, Network, fit_dcm, load_models, simulate
-from bidsbayes.dcm.parameters import fmri_parameters, fmri_prior
+from bidsbayes.dcm import DcmFit, fit_dcm, load_models, simulate
 from bidsbayes.inputs.errors import InputError
 
 FILE = Path(__file__).parents[1] / "dcm" / "attention" / "models.toml"
@@ -57,30 +52,5 @@ def recovery(name: str, rival: str) -> dict[str, object]:
     return {"truth": name, "wins": won, **dict(zip(("90% coverage", "converged", "wins, prior"), drawn, strict=True))}
 
 
-def speed() -> Iterator[dict[str, object]]:
-    """CPU seconds, warm."""
-    for conventions in ("default", "spm"):
-        job = partial(fit, MODELS["forward"], SERIES, conventions=conventions)
-        yield {"job": f"forward, {conventions}", "CPU seconds": seconds(job, 5, time.process_time)}
-
-    rng, regions = np.random.default_rng(0), tuple("abcdefgh")
-    changes = [("v", name, name) for name in regions]
-    model = Network("full", regions, tuple(permutations(regions, 2)), (("u", "a"), ("u", "e")), tuple(changes))
-    prior = fmri_prior(parameters := fmri_parameters(model))
-    truth = {
-        p.name: 2.0 if p.field == "C" else value
-        for p, value in zip(parameters, rng.normal(0, prior.sd / 2), strict=True)
-    }
-    events = pd.DataFrame({"onset": 15.0 * np.arange(80), "duration": 10.0, "trial_type": rng.choice(["u", "v"], 80)})
-    series = simulate(model, truth, events, tr=2, n_scans=600, noise_sd=0.3).timeseries
-    job = partial(fit_dcm, model, series, events, tr=2)
-    yield {"job": "8 regions, 600 scans", "CPU seconds": seconds(job, 1, time.process_time)}
-
-    with TemporaryDirectory() as out:
-        tables = [f"--{name}={FOLDER / name}.tsv" for name in ("timeseries", "events", "confounds")]
-        yield {"job": "command, three models", **command("bidsbayes-dcm", "fit", FILE, *tables, "--tr=3.22", "-o", out)}
-
-
 if __name__ == "__main__":
     show("Simulations at the real data's noise", [recovery("forward", "backward"), recovery("backward", "forward")])
-    show("Speed", list(speed()))

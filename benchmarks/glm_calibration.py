@@ -10,12 +10,13 @@ from scipy.special import ndtr
 
 from bidsbayes.glm import fit_glm, make_design
 from bidsbayes.simulate.fields import fmri_noise, prior_draw, sparse_effect
+from bidsbayes.spatial.adaptive import RIDGE
 from bidsbayes.spatial.grid import MaskedGrid
 
 SHAPE, N_SCANS, SEEDS = (28, 28, 28), 200, range(100, 108)
 GRID = MaskedGrid(np.ones(SHAPE, bool), np.diag([3.0, 3, 3, 1]))
 # For each prior: its order and ridge, and a strong and a weak signal's strength.
-TRUTHS = {"adaptive": (2, 0.12, (0.5, 5)), "laplacian": (1, 1e-3, (1, 10)), "global": (0, 0, (2, 10))}
+TRUTHS = {"adaptive": (2, RIDGE, (0.5, 5)), "laplacian": (1, 1e-3, (1, 10)), "global": (0, 0, (2, 10))}
 
 
 def design_of(labels: list[str], rng: np.random.Generator) -> pd.DataFrame:

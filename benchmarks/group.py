@@ -1,32 +1,17 @@
-"""The group level: calibration beside nilearn, the real Wager maps, and time for large groups."""
+"""The group level: calibration beside nilearn, and the real Wager maps."""
 
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from common import DATA, command, show
+from common import DATA, ball, show
 from nilearn.glm.second_level import SecondLevelModel
 
 from bidsbayes.compute.threads import thread_map
 from bidsbayes.group import fit_group
-from bidsbayes.io.images import write_image
-from bidsbayes.simulate.fields import smooth_noise, sparse_effect
 from bidsbayes.simulate.group import SimulatedGroup, simulate_group
 from bidsbayes.simulate.scores import score, sham_rate
-from bidsbayes.spatial.grid import MaskedGrid
-
-
-def ball(side: int, size: float) -> MaskedGrid:
-    """A round mask."""
-    return MaskedGrid(
-        np.linalg.norm(np.indices((side,) * 3) - (side - 1) / 2, axis=0) < side / 2, np.diag([size] * 3 + [1])
-    )
-
 
 GRID = ball(32, 3.0)
 
@@ -76,44 +61,8 @@ def wager() -> dict[str, object]:
     return {**peak[["x", "y", "z"]], "sham % mean": np.mean(rates), "sham % worst": max(rates)}
 
 
-def write_large_group(root: Path, n_subjects: int) -> None:
-    """Effect and variance maps of 230,000 voxels, from four sites, with five covariates."""
-    grid, rng = ball(76, 2.0), np.random.default_rng(0)
-    effect, noise = sparse_effect(grid, 20, rng), smooth_noise(grid.mask, 64, 2, rng)
-    people = pd.DataFrame(rng.normal(size=(n_subjects, 5)), columns=list("abcde"))
-    people = people.assign(participant_id=[f"sub-{k}" for k in people.index], site=[f"s{k % 4}" for k in people.index])
-    root.mkdir()
-    people.to_csv(root / "participants.tsv", sep="\t", index=False)
-    (root / "dataset_description.json").write_text("{}")
-    for name in people["participant_id"]:
-        (root / name).mkdir()
-        values = (
-            effect
-            + np.roll(rng.normal(0, 1 / 8, 64).astype(np.float32) @ noise, rng.integers(9999))
-            + rng.normal(0, 0.5, len(effect))
-        )
-        for stat, image in (("effect", values), ("variance", rng.uniform(0.2, 0.3, len(effect)))):
-            write_image(
-                root / name / f"{name}_space-MNI152Lin_contrast-c_stat-{stat}_statmap.nii.gz", grid.image(image)
-            )
-
-
-def growth() -> Iterator[dict[str, object]]:
-    """The whole command, with two group contrasts, their site checks, every shrunk subject, and the report."""
-    for n_subjects in (250, 1000):
-        with TemporaryDirectory() as folder:
-            with ProcessPoolExecutor(1) as pool:
-                pool.submit(write_large_group, Path(folder, "in"), n_subjects).result()
-            options = ["--group-formula=~ a + b + c + d + e", "--site-column=site", "--group-contrast=slope=a"]
-            yield {
-                "subjects": n_subjects,
-                **command("bidsbayes", Path(folder, "in"), Path(folder, "out"), "group", *options),
-            }
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    show("Large groups", list(growth()))
     cases = [(8, 1, 0), (8, 2, 0), (16, 4, 0), (40, 3, 0), (100, 8, 0), (300, 4, 0), (100, 4, 0.3)]
     show("Simulated studies", thread_map(calibration, cases, None))
     show("Wager et al. (2008)", [wager()])

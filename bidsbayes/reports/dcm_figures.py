@@ -69,7 +69,15 @@ def network_figure(regions: Sequence[str], table: pd.DataFrame, connections: Seq
         )
         along = end - start
         # Labels sit before the middle, where those of crossing arrows do not meet.
-        _label(axes, start + 0.42 * along + 0.107 * np.array([along[1], -along[0]]), rows, "center")
+        place = start + 0.42 * along + 0.107 * np.array([along[1], -along[0]])
+        # Beside a steep arrow they keep to its outer side, clear of the one that returns.
+        steep = abs(along[1]) > abs(along[0])
+        _label(
+            axes,
+            place + np.array([0.05 * steep * np.sign(along[1]), 0]),
+            rows,
+            ("left" if along[1] > 0 else "right") if steep else "center",
+        )
     return figure
 
 

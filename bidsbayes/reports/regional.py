@@ -21,7 +21,7 @@ _MOST_LABELS = 50
 def regional_section(saved: GroupFolder, slicer: Slicer, label: str, contrast: Mapping[str, Any]) -> dict[str, Any]:
     """What the ``regional`` macro shows, for one contrast's section."""
     files = {kind: saved.path(ending.format(label)) for kind, ending in saved.REGIONAL_FILES.items()}
-    regions = load_table(files["regions"], text=["region"])
+    regions = load_table(files["regions"], text=["region"]).astype({"voxels": int})
     titles = {"voxel_ppm": "voxel's effect", "region_ppm": "region's mean effect"}
     rows = [
         Row(
