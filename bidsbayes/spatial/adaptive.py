@@ -29,7 +29,7 @@ _ROBUST_LIMIT = 0.75
 
 _BUNDLES = 2
 _OVERSHOOT = 1.5
-_FEWEST_ROUNDS, _MAX_ROUNDS = 4, 60
+_FEWEST_ROUNDS, _MAX_ROUNDS = 5, 60
 _TOLERANCE = 0.05
 
 
@@ -49,9 +49,8 @@ def learn_adaptive(
     zoom = float(np.sqrt(np.clip(3 / graph.step, 1, 2)))
     strongest = _STRONGEST * zoom**4
     # In smooth noise a window holds fewer independent values, and chance would relax the prior.
-    spread = zoom * redundancy**0.25
-    window = Window(graph, _WINDOW_WIDTH * spread)
-    pseudo_count = _PSEUDO_COUNT / (_WINDOW_SIDE * spread) ** graph.n_dimensions
+    window = Window(graph, _WINDOW_WIDTH * zoom * redundancy**0.2)
+    pseudo_count = _PSEUDO_COUNT / (_WINDOW_SIDE * zoom) ** graph.n_dimensions / redundancy
 
     # The first map is the data. Each other is a simulation: true innovations, and noise.
     scores = [data.scores(likelihood.null_bundle(index, rng)) for index in range(_BUNDLES)]

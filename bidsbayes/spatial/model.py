@@ -21,9 +21,9 @@ LAPLACIAN_RIDGE = 1e-3
 # Where the adaptive prior takes voxels as independent, they count for their redundancy to this power less.
 _TEMPERING = 0.65
 # At the finest scales the noise field would magnify any small difference between an estimate and its null maps.
-_SHARE_WHILE_LEARNING = 0.8
+_SHARE_WHILE_LEARNING = 0.7
 # The noise field has no share at the first of these fractions of the quiet strength, and all of it at the second.
-_RELAXED_AND_QUIET = (0.125, 0.75)
+_RELAXED_AND_QUIET = (0.12, 0.3)
 _LAPLACIAN_SHARE = 0.9
 # In log strength.
 _AGREEMENT = 0.27

@@ -19,8 +19,8 @@ _MAPS = 8
 _FEWEST_VOXELS = 100
 # Bands of the Laplacian's eigenvalue. Anything finer than the last is never trusted against a prior.
 _BAND_EDGES = np.geomspace(0.2, 8, 7)
-# A proper field: however smooth the noise, a map's mean is still measured.
-_LEAST_OWN = 2e-3
+# However smooth the noise, broad effects are still measured.
+_LEAST_OWN = 0.025
 
 
 @dataclass(frozen=True)
