@@ -86,13 +86,17 @@ class FirstLevel:
         ]
 
     def node(self, folder: Path) -> Job:
+        from bidsbayes.inputs.model import RunModel
+        from bidsbayes.statsmodel import flag_model
         from bidsbayes.workflows import init_first_level_wf
 
         files = {kind: [str(next(folder.rglob(f"*_{kind}.*[zv]")))] for kind in ("bold", "mask", "events")}
 
         def job(out: Path) -> None:
             workflow = init_first_level_wf(
-                contrasts={name: name for name in set(pd.read_table(files["events"][0])["trial_type"])}, omp_nthreads=2
+                contrasts={name: name for name in set(pd.read_table(files["events"][0])["trial_type"])},
+                model=flag_model(RunModel(confounds=())),
+                omp_nthreads=2,
             )
             inputs = {f"{kind}_files": paths for kind, paths in files.items()}
             workflow.get_node("inputnode").inputs.trait_set(

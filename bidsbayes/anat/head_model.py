@@ -4,8 +4,11 @@ The fit works on single voxels, picked by an upright grid in the space where the
 template. They are not interpolated, which would blend tissues and hide the noise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from operator import call
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +29,7 @@ from bidsbayes.anat.template import CSF, GM, N_CLASSES, WM, Template, brain_grid
 from bidsbayes.anat.volume import Volume, grid_points, transformed
 from bidsbayes.anat.warp import Warp
 from bidsbayes.compute.jit import kernel
+from bidsbayes.compute.threads import thread_map
 from bidsbayes.inputs.errors import InputError
 
 Array = np.ndarray
@@ -62,13 +66,13 @@ class HeadModel:
     converged: bool
 
 
-def fit_head(channels: Sequence[Volume], template: Template) -> HeadModel:
+def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | None) -> HeadModel:
     """Fit images that are aligned with each other, of which the first is the T1w."""
     even = levelled(channels[0])
     centre = head_centre(even)
     starts = tilted_starts(centre, brain_centre(template.prior), _USUAL_ZOOM)
-    matrix = find_pose(even, template.prior, starts, centre, rigid=False)[0]
-    if is_turned(even, template.prior, matrix):
+    matrix = find_pose(even, template.prior, starts, centre, rigid=False, n_threads=n_threads)[0]
+    if is_turned(even, template.prior, matrix, n_threads):
         raise InputError(_FAILED.format("the head fits better back to front or upside down than as its header says"))
     zooms = np.linalg.svd(matrix[:3, :3], compute_uv=False)
     if not (_ZOOM_LIMITS[0] < zooms[-1] and zooms[0] < min(_ZOOM_LIMITS[1], _MOST_STRETCH * zooms[-1])):
@@ -87,7 +91,7 @@ def fit_head(channels: Sequence[Volume], template: Template) -> HeadModel:
         raw[raw < 1e-4 * raw.mean(axis=0)] = 0
         brain = template.prior.like(template.prior.flat[:, :CSF])
         for _ in range(rounds):
-            prior = template.prior.at(displacement.points + displacement.flat)
+            prior = template.prior.at(displacement.points + displacement.flat, n_threads)
             targets, prior = prior[:, :CSF].copy(), prior[inside]
             if mixture is None:
                 mixture = _start(raw, prior, fields)
@@ -98,16 +102,15 @@ def fit_head(channels: Sequence[Volume], template: Template) -> HeadModel:
                 for _ in range(4 if len(channels) == 1 else 1):
                     mixture = mixture.refitted(counts)
             energies.append(energy / len(bins))
-            for field, *tables in zip(fields, *mixture.gain_tables(), strict=True):
-                derivatives = np.zeros((2, len(inside)), np.float32)
-                derivatives[:, inside] = [
-                    np.einsum("nk,nk->n", table.take(bins, axis=0), posterior) for table in tables
-                ]
-                field.update(derivatives[0].reshape(shape), derivatives[1].reshape(shape), affine)
-            # The warp waits until the mixture and the field are roughly right.
-            if len(energies) > 3:
-                targets[inside] = posterior[:, :CSF]
-                displacement = deform(brain, displacement, SquaredError(targets), fluid=fluid, elastic=elastic)
+            targets[inside] = posterior[:, :CSF]
+            steps: list[Callable[[], Any]] = [
+                # The warp waits until the mixture and the fields are roughly right.
+                partial(deform, brain, displacement, SquaredError(targets), fluid=fluid, elastic=elastic)
+                if len(energies) > 3
+                else partial(Volume, displacement.values, affine),
+                partial(_update_fields, fields, mixture, bins, posterior, inside.reshape(shape), affine),
+            ]
+            displacement = thread_map(call, steps, n_threads)[0]
 
     assert mixture is not None
     agreement = _agreement(displacement, inside, corrected[:, 0], prior[:, : CSF + 1], mixture.means[: CSF + 1, 0])
@@ -119,6 +122,16 @@ def fit_head(channels: Sequence[Volume], template: Template) -> HeadModel:
     return HeadModel(
         Warp(matrix, displacement).unfolded(), log_gain, mixture, float(agreement), bool(np.ptp(energies[-3:]) < 0.005)
     )
+
+
+def _update_fields(
+    fields: Sequence[BiasField], mixture: Mixture, bins: Array, posterior: Array, inside: Array, affine: Array
+) -> None:
+    for field, *tables in zip(fields, *mixture.gain_tables(), strict=True):
+        slope, curvature = derivatives = np.zeros((2, *inside.shape), np.float32)
+        for values, table in zip(derivatives, tables, strict=True):
+            values[inside] = np.einsum("nk,nk->n", table.take(bins, axis=0), posterior)
+        field.update(slope, curvature, affine)
 
 
 def _agreement(grid: Volume, inside: Array, intensities: Array, prior: Array, means: Array) -> float:

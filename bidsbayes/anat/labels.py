@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from bidsbayes.anat.template import CSF, GM, WM
 from bidsbayes.compute.jit import kernel
+from bidsbayes.compute.threads import blocks, thread_map
 
 Array = np.ndarray
 
@@ -13,16 +14,21 @@ OTHER = CSF + 1
 _SAME = 0.7
 _APART = 0.5
 _SWEEPS = 5
+_SLAB = 8
 
 
-def smooth_labels(local: Array, sizes: Array) -> Array:
+def smooth_labels(local: Array, sizes: Array, n_threads: int | None) -> Array:
     """Mean-field posteriors ``(X, Y, Z, 4)`` of GM, WM, CSF and the rest, from those of each voxel alone."""
     coupling = _SAME * np.eye(OTHER + 1, dtype=np.float32)
     for pair in ((WM, OTHER), (GM, OTHER), (WM, CSF)):
         coupling[pair] = coupling[pair[::-1]] = -_APART * (1 if pair[1] == OTHER else 0.3)
     posterior, weights = local.copy(), np.minimum(1 / sizes, 1).astype(np.float32)
-    for _ in range(_SWEEPS):
-        _sweep(local, coupling, weights, posterior)
+    # Every other slab at a time, so that no thread reads what another is writing.
+    slabs = [slice(rows.start, rows.stop + 2) for rows in blocks(len(local) - 2, _SLAB)]
+    for half in range(2 * _SWEEPS):
+        thread_map(
+            lambda rows: _sweep(local[rows], coupling, weights, posterior[rows]), slabs[half % 2 :: 2], n_threads
+        )
     return posterior
 
 

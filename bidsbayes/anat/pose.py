@@ -1,6 +1,7 @@
 """Finding where an image of any contrast lies on a map of tissues, from far away."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from bidsbayes.anat.registration import TissueInformation, align
 from bidsbayes.anat.template import GM, SOFT, WM
 from bidsbayes.anat.volume import Volume, transformed
+from bidsbayes.compute.threads import thread_map
 from bidsbayes.inputs.errors import InputError
 
 Array = np.ndarray
@@ -44,7 +46,7 @@ def head_centre(image: Volume) -> Array:
 
 
 def find_pose(
-    image: Volume, tissues: Volume, starts: Sequence[Array], centre: Array, *, rigid: bool
+    image: Volume, tissues: Volume, starts: Sequence[Array], centre: Array, *, rigid: bool, n_threads: int | None = 1
 ) -> tuple[Array, float]:
     """The matrix from an image of any contrast to tissue probabilities, from the best of some starts, and its cost."""
 
@@ -55,7 +57,7 @@ def find_pose(
         return align(volume, samples.points[chosen], TissueInformation(samples.flat[chosen, 0]), start, **options)
 
     near = np.linalg.norm(sparse.points - centre, axis=1) < _REACH_MM
-    found = [search(coarse, sparse, near, start, rigid=True, iterations=8, tolerance=1) for start in starts]
+    found = thread_map(partial(search, coarse, sparse, near, rigid=True, iterations=8, tolerance=1), starts, n_threads)
     matrix, cost = min(found, key=lambda pair: pair[1])
     # Face and neck would stretch the brain towards them, so from here on only what lies near the brain counts.
     stages = [(coarse, image.smoothed(1.5, 6), only_rigid, 0.5) for only_rigid in (True, rigid)]
@@ -70,13 +72,18 @@ def find_pose(
     return matrix, cost
 
 
-def is_turned(image: Volume, tissues: Volume, matrix: Array) -> bool:
+def is_turned(image: Volume, tissues: Volume, matrix: Array, n_threads: int | None) -> bool:
     """Whether half a turn about some axis fits the tissues better. A brain is round enough to half fit either way."""
     coarse, samples, centre = tissues.smoothed(2, 4), image.smoothed(1.5, 7), brain_centre(tissues)
     near = coarse.at(transformed(matrix, samples.points))[:, SOFT:].sum(axis=1) < 0.5
     cost, turns = TissueInformation(samples.flat[near, 0]), [np.ones(3), *(2 * np.eye(3) - 1)]
     starts = [from_matvec(np.diag(turn), centre - turn * centre) @ matrix for turn in turns]
-    costs = [align(coarse, samples.points[near], cost, start, rigid=True, tolerance=0.5)[1] for start in starts]
+    costs = [
+        found[1]
+        for found in thread_map(
+            partial(align, coarse, samples.points[near], cost, rigid=True, tolerance=0.5), starts, n_threads
+        )
+    ]
     return min(costs[1:]) < costs[0]
 
 

@@ -119,7 +119,7 @@ def segment(
     """
     with serial_blas():
         channels, template = [_checked(t1w, "T1w")], template or Template.default()
-        head = fit_head(channels, template)
+        head = fit_head(channels, template, n_threads)
         tissues = _classify_voxels(channels, head, template, n_threads)
         if t2w is not None:
             second = _checked(t2w, "T2w")
@@ -127,7 +127,7 @@ def segment(
             channels.append(Volume(second.values, matrix @ second.affine))
             if not channels[1].nearest(tissues.points[tissues.flat[:, GM] > 0.5][::50])[1].mean() > 0.995:
                 raise InputError("The T2w does not cover the whole brain. Leave it out.")
-            head = fit_head(channels, template)
+            head = fit_head(channels, template, n_threads)
             tissues = _classify_voxels(channels, head, template, n_threads)
     return Segmentation(channels[0], MaskedGrid.of(t1w), tissues, head, template)
 
@@ -180,7 +180,7 @@ def _classify_voxels(channels: list[Volume], head: HeadModel, template: Template
         local[rows] = posterior[:, : OTHER + 1].reshape(*shape, -1)
 
     thread_map(classify_slab, blocks(len(local), 4), n_threads)
-    posterior = smooth_labels(local, voxel_sizes(image.affine))
+    posterior = smooth_labels(local, voxel_sizes(image.affine), n_threads)
     # Marrow, muscle and the eyes can look like brain, but are not joined to it.
     matter = posterior[..., GM] + posterior[..., WM] > 0.5
     posterior[matter & ~largest_part(matter)] = 0

@@ -1,17 +1,21 @@
 """Arrays placed in world space, and their values between voxels."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 from nibabel.affines import from_matvec, voxel_sizes
 
-from bidsbayes.compute.jit import kernel
+from bidsbayes.compute.jit import inlined, kernel
+from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.spatial.grid import Image
 from bidsbayes.spatial.window import filter_matrix
 
 Array = np.ndarray
+
+_BAND = 48
+_POINTS = 2**15
 
 
 def transformed(matrix: Array, points: Array) -> Array:
@@ -24,7 +28,10 @@ def grid_points(shape: tuple[int, ...], affine: Array) -> Array:
     """The centres of all voxels in mm, ``(N, 3)``, in C order."""
     steps = [np.outer(np.arange(n), affine[:3, axis]).astype(np.float32) for axis, n in enumerate(shape[:3])]
     plane = steps[0][:, None] + steps[1] + affine[:3, 3].astype(np.float32)
-    return (plane[:, :, None] + steps[2]).reshape(-1, 3)
+    # Whole lines at a time, since numpy is slow over a last axis of three.
+    points = np.tile(plane, shape[2])
+    points += steps[2].ravel()
+    return points.reshape(-1, 3)
 
 
 def box_grid(low: Array, high: Array, spacing: float) -> tuple[tuple[int, ...], Array]:
@@ -48,8 +55,9 @@ class Volume:
     @classmethod
     def of(cls, image: Image) -> "Volume":
         """An image's values, with zero where they are not finite."""
-        values = np.asarray(image.dataobj, np.float32).copy("C")
-        values[~np.isfinite(values)] = 0
+        values = np.array(np.asanyarray(image.dataobj), np.float32, order="C")
+        if not np.isfinite(values).all():
+            values[~np.isfinite(values)] = 0
         return cls(values, np.asarray(image.affine, float))
 
     @property
@@ -76,9 +84,15 @@ class Volume:
         """Other values, ``(N, ...)`` or ``(X, Y, Z, ...)``, on this grid."""
         return Volume(values.reshape(*self.shape, -1), self.affine)
 
-    def at(self, points: Array) -> Array:
+    def at(self, points: Array, n_threads: int | None = 1) -> Array:
         """Trilinear values ``(N, C)`` at points in mm."""
-        return _interpolate(self.values, self._to_voxels, np.asarray(points, np.float32))
+        points, out = (
+            np.ascontiguousarray(points, np.float32),
+            np.empty((len(points), self.values.shape[3]), np.float32),
+        )
+        fill = partial(_interpolate, self.values, self._to_voxels)
+        thread_map(lambda rows: fill(points[rows], out[rows]), blocks(len(points), _POINTS), n_threads)
+        return out
 
     def slopes(self, points: Array, mixture: Array) -> Array:
         """The gradient ``(N, 3)``, per mm, of the channels summed with each point's ``(N, C)`` weights."""
@@ -95,9 +109,8 @@ class Volume:
         sizes, values = voxel_sizes(self.affine), self.values
         strides = np.maximum(np.floor(spacing / sizes + 0.25), 1).astype(int)
         for length, size, stride in zip(self.shape, sizes, strides, strict=True):
-            taps = filter_matrix(length, sd / size)[::stride]
             # Each product takes the first axis and makes it the last.
-            values = values.reshape(length, -1).T @ (taps.T / taps.sum(axis=1))
+            values = _banded_product(values.reshape(length, -1), _taps(length, float(sd / size), int(stride)))
         values = values.reshape(self.values.shape[3], *(-(-np.array(self.shape) // strides)))
         return Volume(np.moveaxis(values, 0, 3), self.affine @ np.diag([*strides, 1]))
 
@@ -106,18 +119,34 @@ class Volume:
         return np.linalg.inv(self.affine).astype(np.float32)
 
 
-@kernel
-def _cell(to_voxels: Array, axis: int, x: float, y: float, z: float, length: int) -> tuple[int, int, Any]:
+@lru_cache(256)
+def _taps(length: int, sd: float, stride: int) -> Array:
+    taps = filter_matrix(length, sd)[::stride]
+    return taps.T / taps.sum(axis=1)
+
+
+def _banded_product(values: Array, taps: Array) -> Array:
+    """``values.T @ taps``, for a few columns at a time, which skips most of the zeros of a long narrow filter."""
+    out = np.empty((values.shape[1], taps.shape[1]), np.float32)
+    for columns in blocks(taps.shape[1], _BAND if len(taps) > 3 * _BAND else len(taps)):
+        first, last = np.flatnonzero(taps[:, columns].any(axis=1))[[0, -1]]
+        np.matmul(values[first : last + 1].T, taps[first : last + 1, columns], out=out[:, columns])
+    return out
+
+
+@inlined
+def _cell(to_voxels: Array, axis: int, x: float, y: float, z: float, length: int) -> tuple[Any, Any, Any]:
+    """The voxels either side of a point along an axis, and the share of the second. Unsigned indices need no check."""
     place = to_voxels[axis, 0] * x + to_voxels[axis, 1] * y + to_voxels[axis, 2] * z + to_voxels[axis, 3]
-    if not place > 0:
-        return 0, 0, np.float32(0)
-    below = int(min(place, length - 1))
-    return below, min(below + 1, length - 1), place - np.float32(below) if below < length - 1 else np.float32(0)
+    last = np.float32(length - 1)
+    inside = place > 0
+    place = min(place, last) if inside else np.float32(0)
+    below = np.floor(place)
+    return np.uint32(below), np.uint32(min(below + np.float32(inside), last)), place - below
 
 
 @kernel
-def _interpolate(values: Array, to_voxels: Array, points: Array) -> Array:
-    out = np.empty((len(points), values.shape[3]), np.float32)
+def _interpolate(values: Array, to_voxels: Array, points: Array, out: Array) -> None:
     for n in range(len(points)):
         x, y, z = points[n, 0], points[n, 1], points[n, 2]
         i, i1, a = _cell(to_voxels, 0, x, y, z, values.shape[0])
@@ -130,7 +159,6 @@ def _interpolate(values: Array, to_voxels: Array, points: Array) -> Array:
             v11 = values[i1, j1, k, m] + c * (values[i1, j1, k1, m] - values[i1, j1, k, m])
             v0, v1 = v00 + b * (v01 - v00), v10 + b * (v11 - v10)
             out[n, m] = v0 + a * (v1 - v0)
-    return out
 
 
 @kernel

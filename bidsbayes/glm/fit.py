@@ -150,7 +150,7 @@ def fit_glm(
         check_bold_shape(image.shape)
         check_design(table, present, image.shape[3], ar_order)
         grid = MaskedGrid.of(image, mask)
-        series = masked_series(image, grid.mask)
+        series = masked_series(image, grid.mask, n_threads)
         runs.append(fit_run(series, table, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
     pooled = pool_likelihoods(runs, effects=wanted, n_threads=n_threads)
     return GlmFit(

@@ -3,12 +3,12 @@
 import numpy as np
 from nibabel.arrayproxy import ArrayProxy
 
-from bidsbayes.compute.threads import blocks
+from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.inputs.choices import MAX_GRID_VOXELS, MAX_SCANS, MAX_SERIES_VALUES
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial.grid import Image
 
-_VALUES_PER_READ = 2**23
+_VALUES_PER_READ = 2**22
 
 
 def check_bold_shape(shape: tuple[int, ...]) -> None:
@@ -21,7 +21,7 @@ def check_bold_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def masked_series(bold: Image, mask: np.ndarray) -> np.ndarray:
+def masked_series(bold: Image, mask: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
     """The scaled values inside the mask, as ``(T, N)`` float32."""
     n_scans, n_voxels = bold.shape[3], int(mask.sum())
     if n_scans * n_voxels > MAX_SERIES_VALUES:
@@ -36,12 +36,19 @@ def masked_series(bold: Image, mask: np.ndarray) -> np.ndarray:
         data = ArrayProxy(data.file_like, layout, mmap=False, keep_file_open=True)
     series = np.empty((n_scans, n_voxels), np.float32)
     positions = np.ravel_multi_index(np.nonzero(mask), mask.shape, order="F")
-    for scans in blocks(n_scans, max(1, _VALUES_PER_READ // mask.size)):
+
+    def read(scans: slice) -> None:
         volumes = np.asarray(data[..., scans])
         if volumes.flags.f_contiguous:
-            series[scans] = volumes.T.reshape(-1, mask.size).take(positions, axis=1)
+            for row, volume in zip(series[scans], volumes.T.reshape(-1, mask.size), strict=True):
+                row[:] = volume.take(positions)
         else:
             series[scans] = volumes[mask].T
+
+    # A file is read once, in order.
+    thread_map(
+        read, blocks(n_scans, max(1, _VALUES_PER_READ // mask.size)), n_threads if isinstance(data, np.ndarray) else 1
+    )
     return series
 
 

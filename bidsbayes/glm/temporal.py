@@ -60,7 +60,7 @@ def fit_run(
         basis, triangle = np.linalg.qr(matrix)
         to_effects = np.linalg.inv(triangle[-n_effects:, -n_effects:])
         bias = ar.residual_bias(basis, ar_order)
-        size = int(np.clip(2**22 // n_columns**2, 64, 1024))
+        size = int(np.clip(min(2**22 // n_columns**2, max(2**19 // n_scans, 512)), 64, 2048))
         fits = thread_map(
             lambda block: _fit_ordinary(series[:, block], basis, bias), blocks(series.shape[1], size), n_threads
         )
@@ -77,7 +77,10 @@ def fit_run(
         noise = ar.autocorrelations(typical.astype(float), n_scans)[:, 0]
         shams = sham_regressors(basis, estimator, noise, np.random.default_rng(seed))
         model = _RunModel(basis, to_effects, shams, ar_order)
-        pieces = np.split(partials, np.cumsum([len(fit.scale) for fit in fits[:-1]], dtype=int), axis=1)
+        pieces = map(
+            np.ascontiguousarray,
+            np.split(partials, np.cumsum([len(fit.scale) for fit in fits[:-1]], dtype=int), axis=1),
+        )
         parts = thread_map(lambda pair: model.fit(*pair), zip(fits, pieces, strict=True), n_threads)
     return join_blocks(grid, effects, parts, degrees_of_freedom)
 

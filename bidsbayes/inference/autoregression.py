@@ -45,14 +45,22 @@ def whitening_filters(partials: np.ndarray) -> np.ndarray:
     return np.vstack([np.ones((1, partials.shape[1]), partials.dtype), -ar_coefficients(partials)])
 
 
+@kernel
 def autocorrelations(partials: np.ndarray, n_lags: int) -> np.ndarray:
     """The process's autocorrelation at lags 0 to ``n_lags - 1``, as ``(n_lags, N)``."""
-    result = np.ones((n_lags, partials.shape[1]), partials.dtype)
-    coefficients = partials[:0]
+    order, size = partials.shape
+    result, coefficients = np.zeros((n_lags, size), partials.dtype), partials.copy()
+    result[0] = 1
     for lag in range(1, n_lags):
-        if lag <= len(partials):
-            coefficients = _extend_order(coefficients, partials[lag - 1])
-        np.einsum("kn,kn->n", coefficients[::-1], result[lag - len(coefficients) : lag], out=result[lag])
+        if lag <= order:
+            before = coefficients.copy()
+            for k in range(lag - 1):
+                for n in range(size):
+                    coefficients[k, n] -= partials[lag - 1, n] * before[lag - 2 - k, n]
+        for k in range(min(lag, order)):
+            target, weights, source = result[lag], coefficients[k], result[lag - 1 - k]
+            for n in range(size):
+                target[n] += weights[n] * source[n]
     return result
 
 

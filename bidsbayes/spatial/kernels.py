@@ -18,7 +18,7 @@ Array = np.ndarray
 Weights = tuple[np.float32, ...] | np.ndarray
 
 # The share of dropped fill-in that the incomplete factor returns to its diagonal (Gustafsson 1978).
-_RELAXATION = 0.85
+_RELAXATION = 0.7
 _TINY = 1e-30
 
 
@@ -38,16 +38,16 @@ def _weight_by_type(weights: Any, n: Any, first: Any, axis: Any) -> Any:
 
 
 @inlined
-def _side(x: Array, neighbours: Array, n: int, first: int, weights: Weights) -> Any:
-    """The weighted sum of the three preceding (``first=0``) or following (``first=3``) neighbours."""
+def _across(x: Array, neighbours: Array, n: int, first: int, weights: Weights) -> Any:
+    """The weighted sum of the preceding (``first=0``) or following (``first=3``) neighbours along two axes."""
     far = load(x, neighbours[n, first]) * _weight(weights, n, first, 0)
-    far = far + load(x, neighbours[n, first + 1]) * _weight(weights, n, first, 1)
-    return far + load(x, neighbours[n, first + 2]) * _weight(weights, n, first, 2)
+    return far + load(x, neighbours[n, first + 1]) * _weight(weights, n, first, 1)
 
 
 @inlined
 def _around(x: Array, neighbours: Array, n: int, weights: Weights) -> Any:
-    return _side(x, neighbours, n, 0, weights) + _side(x, neighbours, n, 3, weights)
+    before = _across(x, neighbours, n, 0, weights) + load(x, neighbours[n, 2]) * _weight(weights, n, 0, 2)
+    return before + (_across(x, neighbours, n, 3, weights) + load(x, neighbours[n, 5]) * _weight(weights, n, 3, 2))
 
 
 @kernel
@@ -76,12 +76,20 @@ def incomplete_pivots(neighbours: Array, weights: Weights, diagonal: Array) -> A
 
 @kernel
 def _substitute(neighbours: Array, weights: Weights, pivots: Array, scale: Array, x: Array, out: Array) -> None:
-    """``out = M^-1 diag(scale) x``, for the incomplete factorisation M. ``out`` may be ``x``."""
-    size = len(neighbours)
+    """``out = M^-1 diag(scale) x``, for the incomplete factorisation M. ``out`` may be ``x``.
+
+    Each voxel waits for its neighbour along the last axis, which is therefore kept in a register, and added last.
+    """
+    size, last = len(neighbours), fill(0)
     for n in range(size):
-        store(out, n, (load(x, n) * scale[n] + _side(out, neighbours, n, 0, weights)) * pivots[n])
-    for n in range(size - 1, -1, -1):
-        store(out, n, load(out, n) + _side(out, neighbours, n, 3, weights) * pivots[n])
+        link = _weight(weights, n, 0, 2) * pivots[n] * np.float32(neighbours[n, 2] < size)
+        last = last * link + (load(x, n) * scale[n] + _across(out, neighbours, n, 0, weights)) * pivots[n]
+        store(out, n, last)
+    for back in range(size):
+        n = max(size - 1 - back, 0)
+        link = _weight(weights, n, 3, 2) * pivots[n] * np.float32(neighbours[n, 5] < size)
+        last = last * link + (load(out, n) + _across(out, neighbours, n, 3, weights) * pivots[n])
+        store(out, n, last)
 
 
 @kernel
@@ -110,7 +118,9 @@ def conjugate_gradients(
     if ``max_iterations`` were too few.
     """
     size = len(neighbours)
-    work = np.zeros((4, size + 1, WIDTH), np.float32)
+    # Memory traffic sets the pace, so the product shares its place with the preconditioned residual.
+    work = np.empty((4, size + 1, WIDTH), np.float32)
+    work[:, size] = 0
     residual, direction, product, scratch = work[0], work[1], work[2], work[3]
     ones = np.ones(size, np.float32)
     coupled = len(data_edges) > 0
@@ -137,27 +147,27 @@ def conjugate_gradients(
         step = previous / curvature if iteration else fill(1)
         advance = step if iteration else fill(0)
         for n in range(size):
-            store(x, n, load(x, n) + advance * load(direction, n))
             store(residual, n, load(residual, n) - step * load(product, n))
 
         if second_order:
-            _substitute(neighbours, weights, pivots, ones, residual, scratch)
-        _substitute(neighbours, weights, pivots, weakness, scratch if second_order else residual, scratch)
+            _substitute(neighbours, weights, pivots, ones, residual, product)
+        _substitute(neighbours, weights, pivots, weakness, product if second_order else residual, product)
         current = fill(0)
         for n in range(size):
-            current = current + load(residual, n) * load(scratch, n)
+            current = current + load(residual, n) * load(product, n)
         store(norms, 0, current)
         if iteration == 0:
             store(norms, 1, current * reduction**2)
         pending = 0
         for lane in range(WIDTH):
             pending += not norms[0, lane] <= max(norms[1, lane], tolerance**2 * size)
-        if pending == 0:
-            return iteration
         memory = current / (previous + _TINY) if iteration else fill(0)
         previous = current
         for n in range(size):
-            store(direction, n, load(scratch, n) + memory * load(direction, n))
+            store(x, n, load(x, n) + advance * load(direction, n))
+            store(direction, n, load(product, n) + memory * load(direction, n))
+        if pending == 0:
+            return iteration
     return -1
 
 

@@ -25,11 +25,6 @@ class MapLikelihood:
     precision: np.ndarray
     null_maps: np.ndarray | None = None
 
-    def with_variance_times(self, factor: float) -> "MapLikelihood":
-        """The same errors, with less weight against a prior."""
-        nulls = None if self.null_maps is None else self.null_maps * np.float32(factor**-0.5)
-        return MapLikelihood(self.estimate, self.precision / np.float32(factor), nulls)
-
     def in_units_of(self, unit: float) -> "MapLikelihood":
         """The likelihood of the map divided by ``unit``, in single precision."""
         return MapLikelihood(

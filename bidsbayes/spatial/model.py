@@ -1,6 +1,6 @@
 """One map's likelihood and learnt prior, in the units that the solver works in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import get_args
 
@@ -74,7 +74,7 @@ def learn_model(
         )
     if prior == "tissue" and tissues is None:
         raise UsageError("The tissue prior needs maps of the tissues. Give them, or use another prior.")
-    likelihood, shared = discount_shared_noise(likelihood)
+    likelihood, shared = discount_shared_noise(likelihood, n_threads)
     redundancy = likelihood.redundancy(graph)
     if prior == "global":
         # A prior with no spatial model could only use the noise's to sharpen the map.
@@ -84,9 +84,12 @@ def learn_model(
         data, learnt = _laplacian(likelihood, graph, rng, n_threads)
     else:
         inflation = redundancy ** (_TEMPERING / 2)
-        likelihood, unit = likelihood.with_variance_times(inflation**2).in_units_of(inflation), unit * inflation
+        # In this larger unit the precisions stay as they are, and so count for less. The null maps are our own copy.
+        likelihood, unit = replace(likelihood, estimate=likelihood.estimate / np.float32(inflation)), unit * inflation
+        if likelihood.null_maps is not None:
+            np.divide(likelihood.null_maps, inflation, out=likelihood.null_maps)
         edges = graph.divided(tissues) if prior == "tissue" and tissues is not None else graph
-        noise = NoiseField.of(likelihood.null_maps, graph)
+        noise = NoiseField.of(likelihood.null_maps, graph, n_threads)
         learning = DataPrecision(graph, likelihood.precision, noise, _SHARE_WHILE_LEARNING)
         learnt = learn_adaptive(edges, likelihood, learning, redundancy, rng, n_threads)
         # Where there is activation, the noise field would claim its broad base, and lower its peak.
@@ -103,7 +106,9 @@ def _laplacian(
     The field is therefore used only as far as the data bear the prior out: coarse and fine scales, which the two
     likelihoods weigh most, must give it the same strength (after Hausman 1978, Econometrica 46:1251).
     """
-    weighted = partial(DataPrecision, graph, likelihood.precision, NoiseField.of(likelihood.null_maps, graph))
+    weighted = partial(
+        DataPrecision, graph, likelihood.precision, NoiseField.of(likelihood.null_maps, graph, n_threads)
+    )
     coarse = learn_stationary(Field(graph, 1, LAPLACIAN_RIDGE, 1.0), likelihood, weighted(0.0), rng, n_threads)
     fine = learn_stationary(coarse.field, likelihood, weighted(1.0), rng, n_threads)
     disagreement = np.log(fine.field.strength / coarse.field.strength) / _AGREEMENT

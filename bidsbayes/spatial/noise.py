@@ -31,12 +31,12 @@ class NoiseField:
     coupling: float = 0.0
 
     @classmethod
-    def of(cls, null_maps: np.ndarray | None, graph: VoxelGraph) -> "NoiseField":
+    def of(cls, null_maps: np.ndarray | None, graph: VoxelGraph, n_threads: int | None = 1) -> "NoiseField":
         """The field whose spectrum is nearest in ratio to that of ``(S, N)`` maps, with every band counting alike."""
         if null_maps is None or graph.size < _FEWEST_VOXELS or not graph.n_dimensions:
             return cls()
         spectra = Spectra(graph)
-        power, eigenvalues = spectra.power(null_maps[:_MAPS]).ravel(), spectra.eigenvalues.ravel()
+        power, eigenvalues = spectra.power(null_maps[:_MAPS], n_threads).ravel(), spectra.eigenvalues.ravel()
         bands = np.digitize(eigenvalues, _BAND_EDGES)
         counts, *sums = (np.bincount(bands, part)[: len(_BAND_EDGES)] for part in (None, power, power * eigenvalues))
         used = counts > 0

@@ -6,13 +6,17 @@ like those patterns too. So the estimate's part along them is split between nois
 to their variances, which never removes more than noise usually contributes.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.spatial.likelihood import MapLikelihood
 
 # However little of the patterns an estimate holds, some of it may be effect.
 _LARGEST_NOISE_SHARE = 0.9
 _RIDGE = 0.15
+_BLOCK = 4096
 _FEWEST_NULL_MAPS = 16
 _FEWEST_VOXELS_PER_MAP = 10
 
@@ -22,17 +26,18 @@ def shows_patterns(null_maps: np.ndarray) -> bool:
     return _FEWEST_NULL_MAPS <= len(null_maps) <= null_maps.shape[1] / _FEWEST_VOXELS_PER_MAP
 
 
-def discount_shared_noise(likelihood: MapLikelihood) -> tuple[MapLikelihood, float]:
+def discount_shared_noise(likelihood: MapLikelihood, n_threads: int | None = None) -> tuple[MapLikelihood, float]:
     """Take the expected shared noise out of an estimate, and out of its null maps.
 
-    Returns the new likelihood, and the share (0 to 0.9) of the patterns that was put down to noise.
+    Returns a likelihood with null maps of its own, and the share (0 to 0.9) of the patterns that was put down to noise.
     """
     nulls = likelihood.null_maps
     if nulls is None or not shows_patterns(nulls):
-        return likelihood, 0.0
+        return replace(likelihood, null_maps=None if nulls is None else nulls.copy()), 0.0
     root = np.sqrt(likelihood.precision)
     maps = np.vstack([likelihood.estimate * root, nulls])
-    gram = (maps @ maps.T).astype(float)
+    parts = [maps[:, block] for block in blocks(maps.shape[1], _BLOCK)]
+    gram = np.sum(thread_map(lambda part: part @ part.T, parts, n_threads), axis=0, dtype=float)
     weights = ridge_weights(gram)
     fitted = np.einsum("ij,ij->j", weights, gram @ weights)
     noise = fitted[1:].mean()
@@ -40,7 +45,8 @@ def discount_shared_noise(likelihood: MapLikelihood) -> tuple[MapLikelihood, flo
     weights[:, 0] *= share
     # What cannot be told from an effect stays in the null maps, and so in the posterior variance.
     weights[:, 1:] *= 1 - np.sqrt(1 - share)
-    maps -= weights.T.astype(np.float32) @ maps
+    removal = weights.T.astype(np.float32)
+    thread_map(lambda part: np.subtract(part, removal @ part, out=part), parts, n_threads)
     return MapLikelihood(maps[0] / root, likelihood.precision, maps[1:]), share
 
 

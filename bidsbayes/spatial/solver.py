@@ -65,6 +65,6 @@ class Solver:
             self.converged = False
         return solution
 
-    def posterior_mean(self, estimate: np.ndarray, tolerance: float = 1e-4) -> np.ndarray:
+    def posterior_mean(self, estimate: np.ndarray, tolerance: float = 3e-4) -> np.ndarray:
         """``Q^-1 D estimate`` for one map, ``(N,)``."""
         return self.solve(self.data.apply(bundle_of(estimate[None])), tolerance=tolerance)[:-1, 0]

@@ -1,10 +1,12 @@
 """The spatial spectrum of noise maps, and new maps that share it."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from scipy import fft
 
+from bidsbayes.compute.threads import thread_map
 from bidsbayes.spatial.graph import VoxelGraph
 
 _PADDING = 8
@@ -38,9 +40,9 @@ class Spectra:
         box.reshape(-1)[self._positions] = values
         return np.square(np.abs(fft.rfftn(box)))
 
-    def power(self, maps: np.ndarray) -> np.ndarray:
+    def power(self, maps: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
         """The mean spectrum of ``(S, N)`` maps. White noise of unit variance has a power of one."""
-        products = fft.irfftn(sum(map(self._periodogram, maps)) / len(maps), self._shape)
+        products = fft.irfftn(reduce(np.add, thread_map(self._periodogram, maps, n_threads)) / len(maps), self._shape)
         return np.maximum(fft.rfftn(products / self._pairs).real, 0)
 
     def variance(self, power: np.ndarray) -> float:

@@ -43,7 +43,11 @@ def segment_files(plan: AnatomyPlan, saved: AnatomyFolder, *, n_threads: int | N
     with staged() as stage, serial_blas():
         native = {"T1w": found.corrected, **found.probabilities}
         results = native | {"labels": found.labels, "mask": found.brain_mask, "bias": found.bias_field}
-        results |= {f"template_{name}": found.normalised(image) for name, image in native.items()}
+        results |= zip(
+            (f"template_{name}" for name in native),
+            thread_map(found.normalised, native.values(), n_threads),
+            strict=True,
+        )
         white = (template.prior.values[..., WM] > 0.5).astype("uint8")
         results["prior_WM"] = MaskedGrid.of(results["template_WM"]).placed(white)
         thread_map(
