@@ -62,8 +62,10 @@ def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
     maps /= np.sqrt(variance, dtype=np.float32)
     maps /= np.sqrt(np.mean(np.square(maps))) + 1e-30
     spectra = Spectra(graph)
-    power = spectra.power(maps[:_MAPS_FOR_SPECTRUM]) + 1e-6
-    return GroupNoise(scale, np.vstack([maps, spectra.draw(power, MOST_NULL_MAPS - count, rng)]), power)
+    power = spectra.power(maps[:_MAPS_FOR_SPECTRUM], model.n_threads) + 1e-6
+    return GroupNoise(
+        scale, np.vstack([maps, spectra.draw(power, MOST_NULL_MAPS - count, rng, model.n_threads)]), power
+    )
 
 
 def moderated(variances: Array, freedom: Array) -> tuple[Array, float]:

@@ -55,7 +55,9 @@ class SiteEffects:
         nulls = self.subject_nulls
         if nulls is not None and self.site_nulls is not None:
             share = np.where(covered, sampling / variance, 1).astype(np.float32)
-            nulls = np.sqrt(share) * nulls + np.sqrt(1 - share) * self.site_nulls
+            nulls, rest = np.sqrt(share) * nulls, np.sqrt(1 - share)
+            for mixed, of_sites in zip(nulls, self.site_nulls, strict=True):
+                mixed += rest * of_sites
         return MapLikelihood(np.sum(shares * self.estimates, axis=0), 1 / variance, nulls), self.local * np.sum(
             shares**2, axis=0
         )
@@ -90,12 +92,19 @@ def site_effects(model: SubjectModel, noise: GroupNoise, weights: Array, rng: np
     precisions = precisions / noise.scale
     precisions[precisions * _NO_DATA < np.maximum(precisions.max(axis=0), np.median(precisions.max(axis=0)))] = 0
     estimates = np.where(precisions > 0, estimates, 0)
-    heterogeneity, local, nulls = _heterogeneity(estimates, precisions, noise, model.stack.grid.graph, rng)
+    heterogeneity, local, nulls = _heterogeneity(
+        estimates, precisions, noise, model.stack.grid.graph, rng, model.n_threads
+    )
     return SiteEffects(estimates, precisions, dependence, heterogeneity, local, noise.null_maps, nulls)
 
 
 def _heterogeneity(
-    estimates: Array, precisions: Array, noise: GroupNoise, graph: VoxelGraph, rng: np.random.Generator
+    estimates: Array,
+    precisions: Array,
+    noise: GroupNoise,
+    graph: VoxelGraph,
+    rng: np.random.Generator,
+    n_threads: int | None,
 ) -> tuple[Array, Array, Array | None]:
     """The variance between sites, by the moments of DerSimonian and Laird (1986); its local part; null maps.
 
@@ -132,4 +141,4 @@ def _heterogeneity(
         local = np.fmax(local, (more > needed * np.sqrt(chance)) * more / local_slope * widening(freedom + 2))
         wide = np.where(np.isnan(wide), everywhere / local_slope, wide)
     wide = np.nan_to_num(wide, nan=float(np.nanmedian(wide)))
-    return wide + local, local, spectra.draw(extra, len(noise.null_maps), rng) if extra.any() else None
+    return wide + local, local, spectra.draw(extra, len(noise.null_maps), rng, n_threads) if extra.any() else None

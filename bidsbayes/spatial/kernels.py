@@ -86,10 +86,10 @@ def _substitute(neighbours: Array, weights: Weights, pivots: Array, scale: Array
         last = last * link + (load(x, n) * scale[n] + _across(out, neighbours, n, 0, weights)) * pivots[n]
         store(out, n, last)
     for back in range(size):
-        n = max(size - 1 - back, 0)
-        link = _weight(weights, n, 3, 2) * pivots[n] * np.float32(neighbours[n, 5] < size)
-        last = last * link + (load(out, n) + _across(out, neighbours, n, 3, weights) * pivots[n])
-        store(out, n, last)
+        m: Any = np.uint32(size - 1 - back)
+        link = _weight(weights, m, 3, 2) * pivots[m] * np.float32(neighbours[m, 5] < size)
+        last = last * link + (load(out, m) + _across(out, neighbours, m, 3, weights) * pivots[m])
+        store(out, m, last)
 
 
 @kernel

@@ -49,13 +49,15 @@ class Spectra:
         """The variance of maps with this spectrum."""
         return float(fft.irfftn(power, self._shape)[0, 0, 0])
 
-    def draw(self, power: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, power: np.ndarray, count: int, rng: np.random.Generator, n_threads: int | None = 1) -> np.ndarray:
         """``(count, N)`` Gaussian maps with this spectrum, scaled to unit variance."""
-        gain, maps = (
-            np.sqrt(power / self.variance(power)).astype(np.float32),
-            np.empty((count, len(self._positions)), np.float32),
-        )
-        for row in maps:
-            white = fft.rfftn(rng.standard_normal(self._shape, np.float32))
-            row[:] = fft.irfftn(white * gain, self._shape).reshape(-1)[self._positions]
+        gain = np.sqrt(power / self.variance(power)).astype(np.float32)
+        maps, streams = np.empty((count, len(self._positions)), np.float32), rng.spawn(count)
+
+        def fill(row: int) -> None:
+            waves = fft.rfftn(streams[row].standard_normal(self._shape, np.float32), overwrite_x=True)
+            waves *= gain
+            fft.irfftn(waves, self._shape, overwrite_x=True).take(self._positions, out=maps[row], mode="clip")
+
+        thread_map(fill, range(count), n_threads)
         return maps
