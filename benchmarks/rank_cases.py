@@ -221,7 +221,9 @@ def evoked_dcm(rng: Generator) -> Array:
     forward = EvokedModel(model, ["usual", "odd"], np.arange(0, 0.25, 0.008), 0.06, lead_field)
     truth = rng.normal(forward.prior.mean, forward.prior.sd)
     named = {p.name: x for p, x in zip(forward.parameters, truth, strict=True)}
-    fit = fit_evoked(model, simulate_evoked(model, named, ["usual", "odd"], lead_field, seed=int(rng.integers(2**31))))
+    fit = fit_evoked(
+        model, simulate_evoked(model, named, ["usual", "odd"], lead_field, seed=int(rng.integers(2**31))), n_threads=1
+    )
     return dcm_ranks(fit, truth, rng)[[p.field in ("forward", "backward", "B") for p in forward.parameters]]
 
 

@@ -9,8 +9,11 @@ import pandas as pd
 from bidsbayes.cli.app import main
 from bidsbayes.dcm import Network, fit_dcm, simulate_evoked
 from bidsbayes.inference import compare_models
+from bidsbayes.inference.chains import Sampler
 from bidsbayes.io.images import write_image
 from bidsbayes.simulate.head import simulate_head
+from bidsbayes.spatial import MapLikelihood, fit_map
+from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.steps.demo import MODEL_FILE, write_demo_study
 
 if __name__ == "__main__":
@@ -42,9 +45,14 @@ if __name__ == "__main__":
             if main([*map(str, [data, f"{data}-out", *options, "--nprocs=1"])]):
                 raise SystemExit(1)
 
+    grid = MaskedGrid(np.ones((5, 5, 5), bool), np.eye(4))
+    for prior in ("adaptive", "laplacian"):
+        maps = rng.normal(size=(17, 125))
+        fit_map(MapLikelihood(maps[0], np.ones(125), maps[1:]), grid.graph, prior=prior, sampler=Sampler(200))
     for shape in ((5, 2), (30, 9)):
         compare_models(rng.normal(size=shape))
     events = pd.DataFrame({"onset": [10.0], "duration": 10.0, "trial_type": "u"})
     model = Network("m", ("a",), drives=(("u", "a"),))
     simulate_evoked(model, {"moment[a<-x]": 1}, ["only"], rng.normal(size=(1, 4, 3)))
-    fit_dcm(model, rng.normal(size=(40, 1)), events, tr=2, conventions="spm")
+    for options in ({"conventions": "spm"}, {"inference": "mcmc", "n_draws": 200}):
+        fit_dcm(model, rng.normal(size=(40, 1)), events, tr=2, **options)

@@ -14,6 +14,7 @@ def build_parser() -> Parser:
     """The command's arguments."""
     parser = Parser("bidsbayes-demo", "Simulate a study of three sites, analyse it, and print the reports' paths.")
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="gets the folders 'study' and 'results'")
+    parser.add_argument("--simulate-only", action="store_true", help="write the study, and leave its analysis to you")
     return parser
 
 
@@ -23,7 +24,11 @@ def _demo(arguments: argparse.Namespace) -> int:
     study, results = arguments.out_dir / "study", arguments.out_dir / "results"
     log(f"Simulating faces and houses in {study}")
     write_demo_study(study, n_subjects=12, n_runs=1, voxel_size=4)
-    if code := segment.main([str(write_demo_head(study)), str(results)]):
+    head = write_demo_head(study)
+    if arguments.simulate_only:
+        print(study.resolve())
+        return 0
+    if code := segment.main([str(head), str(results)]):
         return code
     maps, dcm = ["--contrast", "faceVsHouse=face-house"], ["--dcm", str(study / MODEL_FILE)]
     group = ["group", "--group-formula", "~ diagnosis", "--site-column", "site"]

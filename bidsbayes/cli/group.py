@@ -11,14 +11,14 @@ from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import InputError, MissingInputError, NothingSelectedError, UsageError, listing
 from bidsbayes.io.files import staged
 from bidsbayes.io.names import file_labels, stem_of
-from bidsbayes.io.results import (
-    DcmGroupFolder,
+from bidsbayes.io.output_folder import (
     check_output_folder,
     describe_output_folder,
     holds_our_results,
     save_log,
     save_model,
 )
+from bidsbayes.io.results import DcmGroupFolder
 from bidsbayes.io.runs import Selection
 from bidsbayes.io.subject_maps import find_dcms, find_evidence, find_maps
 from bidsbayes.statsmodel.flags import group_flag_model

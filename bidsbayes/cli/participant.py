@@ -13,7 +13,13 @@ from bidsbayes.compute.threads import thread_map
 from bidsbayes.inputs.contrasts import named_expressions
 from bidsbayes.inputs.errors import Failure, SubjectFaults, UsageError, listing
 from bidsbayes.io.names import stem_of
-from bidsbayes.io.results import check_output_folder, check_outside_inputs, describe_output_folder, save_log, save_model
+from bidsbayes.io.output_folder import (
+    check_output_folder,
+    check_outside_inputs,
+    describe_output_folder,
+    save_log,
+    save_model,
+)
 from bidsbayes.io.runs import find_runs
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.steps.dcm_plan import DcmPlan

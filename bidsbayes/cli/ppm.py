@@ -28,7 +28,7 @@ def _remap(arguments: argparse.Namespace) -> int:
     if not changes and not arguments.contrast:
         raise UsageError("Nothing to do. Give --contrast, --effect-threshold, --probability, --prior or --inference.")
     from bidsbayes.inputs.contrasts import named_expressions
-    from bidsbayes.io.results import saved_fits
+    from bidsbayes.io.output_folder import saved_fits
     from bidsbayes.reports.subject import write_subject_report
     from bidsbayes.steps.remap import plan_remaps, remap_fit
 

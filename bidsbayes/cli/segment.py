@@ -21,7 +21,8 @@ def build_parser() -> Parser:
 
 
 def _segment(arguments: argparse.Namespace) -> int:
-    from bidsbayes.io.results import AnatomyFolder, check_output_folder, describe_output_folder
+    from bidsbayes.io.output_folder import check_output_folder, describe_output_folder
+    from bidsbayes.io.results import AnatomyFolder
     from bidsbayes.io.templates import TemplateFiles
     from bidsbayes.steps.anatomy import AnatomyPlan, segment_files
 

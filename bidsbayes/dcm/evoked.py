@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import helmert, toeplitz
 
-from bidsbayes.compute.threads import serial_blas
+from bidsbayes.compute.threads import serial_blas, thread_map
 from bidsbayes.dcm.evoked_model import EvokedModel
 from bidsbayes.dcm.fit import DcmFit
 from bidsbayes.dcm.network import Network
@@ -86,6 +87,7 @@ def fit_evoked(
     n_starts: int = 24,
     starts: Iterable[DcmFit] = (),
     seed: int = 0,
+    n_threads: int | None = None,
 ) -> DcmFit:
     """Fit by variational Laplace from several starts, since delays give the free energy many peaks.
 
@@ -140,8 +142,10 @@ def fit_evoked(
                 for fit in starts
             ),
         ]
-        scouts = sorted((climb(point, _SCOUTING) for point in points), key=lambda fit: -fit.free_energy)
-        finished = (climb(scout.posterior.mean, 400) for scout in scouts[:_FINISHERS])
+        scouts = sorted(
+            thread_map(partial(climb, iterations=_SCOUTING), points, n_threads), key=lambda fit: -fit.free_energy
+        )
+        finished = thread_map(lambda scout: climb(scout.posterior.mean, 400), scouts[:_FINISHERS], n_threads)
         found = max(finished, key=lambda fit: fit.free_energy)
 
     predicted = forward(found.posterior.mean[None])[0]

@@ -11,7 +11,8 @@ from bidsbayes.dcm.network import Network, Parameter
 from bidsbayes.dcm.parameters import Layout, fmri_prior
 from bidsbayes.dcm.runs import Run, without_confounds
 from bidsbayes.dcm.spectral import spectral_fit
-from bidsbayes.dcm.spm import MAX_REGIONS, STEP, SpmNoise, SpmSearch
+from bidsbayes.dcm.spm import MAX_REGIONS, STEP
+from bidsbayes.dcm.spm_search import SpmNoise, SpmSearch
 from bidsbayes.dcm.transfer import transfer
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import finite_differences, variational_laplace

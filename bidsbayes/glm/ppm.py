@@ -89,8 +89,7 @@ class ContrastMaps:
     def clusters(self, threshold: float = 0.0, probability: float = 0.95) -> pd.DataFrame:
         """Face-connected clusters of activated, then deactivated voxels, largest first.
 
-        A cluster's peak is its voxel whose effect is surely the largest, as its mean less three sds has it;
-        ``x``, ``y`` and ``z`` are in mm.
+        A cluster's peak is its voxel with the highest posterior odds; ``x``, ``y`` and ``z`` are in mm.
         """
         grid, mean, sd = self.grid, self.posterior.mean, np.sqrt(self.posterior.variance)
         classes = self._classes(threshold, probability)
@@ -98,7 +97,7 @@ class ContrastMaps:
         for kind, sign, tail in zip(VoxelClass, (1, -1), self.posterior.tails(threshold), strict=False):
             labels = ndimage.label(grid.volume(classes == kind))[0][grid.mask]
             ranked = np.flatnonzero(labels)
-            ranked = ranked[np.argsort(3 * sd[ranked] - sign * mean[ranked], kind="stable")]
+            ranked = ranked[np.argsort((threshold - sign * mean[ranked]) / sd[ranked], kind="stable")]
             _, first, sizes = np.unique(labels[ranked], return_index=True, return_counts=True)
             peaks = ranked[first]
             table = {

@@ -12,7 +12,7 @@ from bidsbayes.interfaces.glm import ContrastInputSpec, ContrastOutputSpec, cont
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.images import read_header
 from bidsbayes.io.results import CONTRAST_FILES
-from bidsbayes.steps.contrasts import write_maps
+from bidsbayes.steps.map_files import write_maps
 
 
 class _FitGroupInputSpec(ContrastInputSpec):

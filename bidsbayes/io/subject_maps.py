@@ -7,7 +7,8 @@ from typing import Any
 
 from bidsbayes.inputs.errors import InputError, listing
 from bidsbayes.io.names import POOLED_ENTITIES, entities_of, stem_of
-from bidsbayes.io.results import DcmFolder, EvidenceFolder, FitFolder, holds_our_results
+from bidsbayes.io.output_folder import holds_our_results
+from bidsbayes.io.results import DcmFolder, EvidenceFolder, FitFolder
 
 
 @dataclass(frozen=True)

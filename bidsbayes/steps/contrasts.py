@@ -1,14 +1,13 @@
 """Contrast maps, from a saved likelihood."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-from bidsbayes.glm import ContrastMaps, GlmFit, VoxelClass
+from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.inference.chains import Sampler
@@ -16,13 +15,13 @@ from bidsbayes.inputs.choices import PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import MapSettings
-from bidsbayes.io.files import write_table
-from bidsbayes.io.images import open_image, write_image
+from bidsbayes.io.images import open_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.results import CONTRAST_FILES, EVIDENCE_FILES
-from bidsbayes.spatial import MapLikelihood, MapPosterior
+from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import Neighbourhoods, scores_of
 from bidsbayes.spatial.grid import MaskedGrid
+from bidsbayes.steps.map_files import write_evidence, write_maps
 
 
 @dataclass(frozen=True)
@@ -130,68 +129,3 @@ def map_contrast(
 def any_effect(grid: MaskedGrid, scores: np.ndarray, null_maps: np.ndarray | None, prior: PriorName) -> np.ndarray:
     """An F contrast's log Bayes factor. It has a proper prior of its own, so ``flat`` only means no spatial pooling."""
     return Neighbourhoods(grid.graph, null_maps, "global" if prior == "flat" else prior).any_effect(scores)
-
-
-def write_evidence(
-    grid: MaskedGrid, log_bayes_factor: np.ndarray, settings: MapSettings, path_of: Callable[[str], Path]
-) -> dict[str, Any]:
-    """Write each of the ``EVIDENCE_FILES`` to the path given for its kind. Returns a summary."""
-    probability = expit(log_bayes_factor)
-    write_image(path_of("log_bayes_factor"), grid.image(log_bayes_factor))
-    write_image(path_of("ppm"), grid.image(probability))
-    counts = {
-        "present": np.sum(probability > settings.probability),
-        "absent": np.sum(1 - probability > settings.probability),
-    }
-    return {"Test": "F", **settings.sidecar, "VoxelCounts": {name: int(count) for name, count in counts.items()}}
-
-
-def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> dict[str, Any]:
-    """Write each of the ``CONTRAST_FILES`` to the path given for its kind. Returns a summary."""
-    rule, posterior = (settings.effect_threshold, settings.probability), maps.posterior
-    if posterior.chains:
-        posterior.chains.mixing.require(f"the contrast '{name}'")
-    images = {
-        "effect": maps.mean,
-        "variance": maps.variance,
-        "t": maps.t,
-        "unshrunk_effect": maps.unshrunk_mean,
-        "unshrunk_variance": maps.unshrunk_variance,
-        "classes": maps.classes(*rule),
-        "joint_ppm": maps.joint_ppm(settings.effect_threshold),
-        "ppm": maps.ppm(settings.effect_threshold),
-    }
-    for kind, image in images.items():
-        write_image(path_of(kind), image)
-    write_table(path_of("clusters"), maps.clusters(*rule))
-
-    model, field = posterior.model, posterior.field
-    counts = np.bincount(np.asarray(images["classes"].dataobj).ravel(), minlength=len(VoxelClass) + 1)
-    return {
-        "Test": "t",
-        **settings.sidecar,
-        "VoxelCounts": {kind.name.lower(): int(counts[kind]) for kind in VoxelClass},
-        "JointVoxels": int(np.sum(np.asarray(images["joint_ppm"].dataobj) > settings.probability)),
-        "ExpectedFalseVoxels": round(maps.expected_false_voxels(*rule), 3),
-        "MedianPriorStrength": field and float(np.median(field.strengths)),
-        "NoiseRedundancy": round(model.noise_redundancy, 3),
-        "SharedNoiseRemoved": round(model.shared_noise, 3),
-        "StrengthChanges": [round(change, 5) for change in model.prior.changes] if model.prior else [],
-        "Converged": posterior.converged,
-        **_sampling_summary(posterior, settings),
-    }
-
-
-def _sampling_summary(sampled: MapPosterior, settings: MapSettings) -> dict[str, Any]:
-    """How well the chains mixed, and how far the variational answer is from theirs."""
-    if not (sampled.chains and (variational := sampled.variational)):
-        return {}
-    own, other = (one.tails(settings.effect_threshold)[0] > settings.probability for one in (sampled, variational))
-    shift = np.sqrt(np.mean((variational.mean - sampled.mean) ** 2 / sampled.variance))
-    check = {
-        "VariationalShift": round(float(shift), 3),
-        "VariationalSDRatio": round(float(np.sqrt(np.median(variational.variance / sampled.variance))), 3),
-        "VariationalActivated": int(other.sum()),
-        "ActivatedByBoth": int(np.sum(own & other)),
-    }
-    return {"Sampling": sampled.chains.mixing.summary | check}

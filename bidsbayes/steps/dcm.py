@@ -103,10 +103,12 @@ def fit_models(
         fits = {
             fit.model: fit for fit in thread_map(fitted, whole, 1 if options.get("inference") == "mcmc" else n_threads)
         }
-        return [
-            reduce_fit(fits[model.reduced_from], model) if model.reduced_from else fits[model.name]
-            for model, _ in problems
-        ]
+        return with_reduced([model for model, _ in problems], fits)
+
+
+def with_reduced(models: Sequence[Network], fits: Mapping[str, DcmFit]) -> list[DcmFit]:
+    """Each model's fit: its own, or else the reduction of the one that it is nested in."""
+    return [reduce_fit(fits[model.reduced_from], model) if model.reduced_from else fits[model.name] for model in models]
 
 
 def write_fits(fits: Sequence[DcmFit], path_of: Callable[[str], Path]) -> None:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from bidsbayes.compute.threads import serial_blas, thread_map
-from bidsbayes.dcm import DcmFit, EvokedData, Network, fit_evoked, reduce_fit
+from bidsbayes.dcm import DcmFit, EvokedData, Network, fit_evoked
 from bidsbayes.dcm.model_space import models_of
 from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import naming
 from bidsbayes.io.evoked import read_evoked
+from bidsbayes.steps.dcm import with_reduced
 
 _RIVALS = 3
 
@@ -24,23 +24,18 @@ def fit_evoked_file(
         return fit_evoked_models(models, data, window=space.window, onset=space.onset, seed=seed, n_threads=n_threads)
 
 
-def fit_evoked_models(
-    models: list[Network], data: EvokedData, *, n_threads: int | None = None, **options: Any
-) -> list[DcmFit]:
+def fit_evoked_models(models: list[Network], data: EvokedData, **options: Any) -> list[DcmFit]:
     """Fit each model, and then again from the best others' estimates, so that none loses by a poorer peak."""
     whole = [model for model in models if not model.reduced_from]
-    with serial_blas():
-        fits = {
-            fit.model: fit for fit in thread_map(lambda model: fit_evoked(model, data, **options), whole, n_threads)
-        }
+    fits = {model.name: fit_evoked(model, data, **options) for model in whole}
 
-        def again(model: Network) -> DcmFit:
-            rivals = sorted((fit for fit in fits.values() if fit.model != model.name), key=lambda fit: -fit.free_energy)
-            found = fit_evoked(model, data, n_starts=0, starts=rivals[:_RIVALS], **options)
-            return max(fits[model.name], found, key=lambda fit: fit.free_energy)
+    def again(model: Network) -> DcmFit:
+        rivals = sorted((fit for fit in fits.values() if fit.model != model.name), key=lambda fit: -fit.free_energy)
+        found = fit_evoked(model, data, n_starts=0, starts=rivals[:_RIVALS], **options)
+        return max(fits[model.name], found, key=lambda fit: fit.free_energy)
 
-        for _ in range(2 if len(whole) > 1 else 0):
-            before, fits = fits, {fit.model: fit for fit in thread_map(again, whole, n_threads)}
-            if all(fits[name].free_energy < fit.free_energy + 1 for name, fit in before.items()):
-                break
-    return [reduce_fit(fits[model.reduced_from], model) if model.reduced_from else fits[model.name] for model in models]
+    for _ in range(2 if len(whole) > 1 else 0):
+        before, fits = fits, {model.name: again(model) for model in whole}
+        if all(fits[name].free_energy < fit.free_energy + 1 for name, fit in before.items()):
+            break
+    return with_reduced(models, fits)

@@ -1,24 +1,21 @@
 """From a plan of subjects' maps to saved group maps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.likelihood import pool_likelihoods
-from bidsbayes.group import GroupFit, GroupMaps
+from bidsbayes.group import GroupFit
 from bidsbayes.group.fit import fewest_subjects, fit_stack
 from bidsbayes.group.stack import Pair, common_grid, on_grid, stack_maps
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, naming
-from bidsbayes.inputs.model import DatasetSettings, MapSettings
+from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.io.atlases import Atlas, read_atlas
 from bidsbayes.io.files import staged, write_json, write_table
 from bidsbayes.io.images import read_header, read_volume, write_image
@@ -27,11 +24,12 @@ from bidsbayes.io.names import file_labels
 from bidsbayes.io.records import digest, provenance
 from bidsbayes.io.results import GroupFolder, sidecar_of
 from bidsbayes.spatial.grid import MaskedGrid
-from bidsbayes.steps.contrasts import any_effect, write_evidence, write_maps
+from bidsbayes.steps.contrasts import any_effect
+from bidsbayes.steps.group_files import write_regional, write_sites
 from bidsbayes.steps.group_plan import GroupPlan, Visit
+from bidsbayes.steps.map_files import write_evidence, write_maps
 from bidsbayes.steps.underlay import group_underlay
 
-_PEAKS = 6
 Stage = Callable[[Path], Path]
 
 
@@ -136,12 +134,12 @@ def run_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> G
             else:
                 found = fit.contrast(weights)
                 summary = write_maps(name, found, settings, path_of)
-                _write_sites(found, settings, partial(_staged_ending, stage, saved, labels[name]))
+                write_sites(found, settings, partial(_staged_ending, stage, saved, labels[name]))
                 if atlas:
                     files = {
                         kind: stage(saved.path(end.format(labels[name]))) for kind, end in saved.REGIONAL_FILES.items()
                     }
-                    summary["Regional"] = _write_regional(name, fit, weights, atlas, settings, files)
+                    summary["Regional"] = write_regional(name, fit, weights, atlas, settings, files)
             summary |= {"Contrast": name, "Weights": dict(zip(plan.design.columns, weights.T.tolist(), strict=True))}
             write_json(stage(sidecar_of(saved.contrast_file(labels[name], "ppm"))), summary)
         if fit.model.stack.variances is not None and not plan.further:
@@ -188,57 +186,3 @@ def _any_effect(plan: GroupPlan, fit: GroupFit, rows: np.ndarray, n_threads: int
         whitener = np.linalg.inv(np.linalg.cholesky(np.corrcoef(spreads.reshape(len(fits), -1))))
         scores = whitener @ np.vstack([scores, *(one.scores(rows)[0] for one in fits[1:])])
     return any_effect(fit.grid, scores, null_maps, fit.prior)
-
-
-def _write_regional(
-    name: str, fit: GroupFit, weights: np.ndarray, atlas: Atlas, settings: MapSettings, files: Mapping[str, Path]
-) -> dict[str, Any]:
-    """Write the ``REGIONAL_FILES``. Returns a summary."""
-    with naming(atlas.file):
-        found = fit.regional(weights, atlas.image, atlas.names, n_draws=settings.draws)
-    found.chains.mixing.require(f"the regional model of '{name}'")
-    threshold = settings.effect_threshold
-    images = {
-        "mean": found.mean,
-        "sd": found.sd,
-        "voxel_ppm": found.ppm(threshold),
-        "region_ppm": found.region_ppm(threshold),
-    }
-    for kind, image in images.items():
-        write_image(files[kind], image)
-    write_table(files["regions"], found.regions(threshold))
-    write_table(files["pairs"], found.pairs)
-    return {"Atlas": atlas.file.name, "Voxels": len(found.order), **found.chains.mixing.summary}
-
-
-def _write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> None:
-    """Each site's effect, their spread, the forest plots' numbers, and what is left without each site."""
-    rule, grid, by_site = (settings.effect_threshold, settings.probability), found.grid, found.by_site
-    labels = file_labels(found.fit.sites)
-    peaks = found.clusters(*rule).nlargest(_PEAKS, "voxels")[["x", "y", "z"]].to_numpy()
-    places = [int(grid.distances(peak).argmin()) for peak in peaks]
-    rows = [
-        (number, *peak, site, by_site.estimates[row, place], by_site.precisions[row, place] ** -0.5)
-        for number, (peak, place) in enumerate(zip(peaks, places, strict=True), start=1)
-        for site, row in found.sites.items()
-        if by_site.precisions[row, place]
-    ]
-    write_table(path_of("peaks.tsv"), pd.DataFrame(rows, columns=["peak", "x", "y", "z", "site", "estimate", "sd"]))
-    if len(found.sites) < 2:
-        return
-    images = {"stat-heterogeneity": found.heterogeneity, "desc-newSite_stat-probability": found.new_site_ppm(rule[0])}
-    classes, lowest, checks = np.asarray(found.classes(*rule).dataobj), np.asarray(found.ppm(rule[0]).dataobj), []
-    shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
-    for site in found.sites:
-        images |= dict(
-            zip((f"site-{labels[site]}_stat-{stat}" for stat in ("mean", "sd")), found.site_effect(site), strict=True)
-        )
-        rest = found.without_site(site)
-        lowest = np.minimum(lowest, rest.ppm(rule[0]).dataobj)
-        kept = np.mean(np.asarray(rest.classes(*rule).dataobj)[shown] == classes[shown]) if shown.any() else np.nan
-        checks.append((site, 100 * kept, np.corrcoef(rest.posterior.mean, found.posterior.mean)[0, 1]))
-    write_table(
-        path_of("siteCheck.tsv"), pd.DataFrame(checks, columns=["without_site", "findings_kept_percent", "correlation"])
-    )
-    for name, image in (images | {"desc-withoutAnySite_stat-probability": grid.placed(lowest)}).items():
-        write_image(path_of(f"{name}_statmap.nii.gz"), image)

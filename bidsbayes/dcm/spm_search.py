@@ -1,0 +1,72 @@
+"""How SPM climbs the free energy and learns the noise, for every kind of model under ``conventions="spm"``."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bidsbayes.inference.laplace import Assessment, Noise, Point
+
+_NOISE_PRIOR_PRECISION = 128.0
+
+
+def flow_step(precision: np.ndarray, gradient: np.ndarray, rate: float) -> np.ndarray:
+    """Follow the gradient of a quadratic for ``exp(rate)`` typical time constants."""
+    values, vectors = np.linalg.eigh(precision)
+    duration = np.exp(rate - np.log(np.abs(values)).mean())
+    return vectors @ (-np.expm1(-duration * values) / values * (gradient @ vectors))
+
+
+class SpmSearch:
+    """Steps lengthen while the free energy rises, and stop after four that promise little."""
+
+    max_iterations = 128
+
+    def __init__(self) -> None:
+        self._rate, self._steps, self._small = -4.0, 0, 0
+
+    def accepts(self, candidate: Point, best: Point, noise: Noise) -> bool:
+        """The first step is always taken."""
+        return self._steps < 2 or candidate.free_energy > best.free_energy
+
+    def step(self, best: Point, accepted: bool, prior_precision: np.ndarray) -> np.ndarray | None:
+        """See ``Search``."""
+        self._rate = min(self._rate + 0.5, 4) if accepted else min(self._rate - 2, -4)
+        step = flow_step(best.precision, best.gradient, self._rate)
+        self._steps, self._small = self._steps + 1, self._small + 1 if best.gradient @ step < 0.1 else 0
+        return None if self._small == 4 else step
+
+
+@dataclass(frozen=True, eq=False)
+class SpmNoise:
+    """White noise in each column of ``data``, which counts as ``count`` values, under a tight prior on its level."""
+
+    data: np.ndarray
+    count: int
+    expected: float
+
+    def log_likelihood(self, prediction: np.ndarray, noise: np.ndarray) -> float:
+        """See ``Noise``."""
+        squares = np.square(self.data - prediction).sum(axis=0)
+        return float(np.sum(self.count * (noise - np.log(2 * np.pi)) - np.exp(noise) * squares) / 2)
+
+    def assess(
+        self, prediction: np.ndarray, jacobian: np.ndarray, prior_precision: np.ndarray, noise: np.ndarray | None
+    ) -> Assessment:
+        """The free energy is that from before the last update of the noise."""
+        residual, columns = self.data - prediction, np.ascontiguousarray(jacobian.transpose(2, 0, 1))
+        grams, squares = columns @ columns.mT, np.square(residual).sum(axis=0)
+        updated = np.full(len(grams), self.expected) if noise is None else noise
+        for _ in range(8):
+            levels, weights = updated, np.exp(updated)
+            curvature = np.tensordot(weights, grams, 1)
+            spread = np.tensordot(grams, np.linalg.inv(curvature + prior_precision), 2)
+            slope = (self.count - weights * (squares + spread)) / 2
+            gradient = slope - _NOISE_PRIOR_PRECISION * (levels - self.expected)
+            precision = self.count / 2 + _NOISE_PRIOR_PRECISION - slope
+            change = np.clip(flow_step(np.diag(precision), gradient, 4), -1, 1)
+            updated = levels + change
+            if gradient @ change < 0.01:
+                break
+        complexity = np.log(precision / _NOISE_PRIOR_PRECISION) + _NOISE_PRIOR_PRECISION * (levels - self.expected) ** 2
+        gradient = np.einsum("i,ikt,ti->k", weights, columns, residual)
+        return Assessment(self.log_likelihood(prediction, levels), gradient, curvature, updated, complexity.sum() / 2)
