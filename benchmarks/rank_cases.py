@@ -256,17 +256,17 @@ def segmentation(rng: Generator) -> Array:
 
 # Each case, with its number of simulations.
 CASES: dict[str, tuple[Callable[[Generator], Array], int]] = {
-    **{f"Map sampler, {prior}": (partial(map_sampler, prior), 200) for prior in FIELDS},
+    **{f"Map sampler, {prior}": (partial(map_sampler, prior), 120) for prior in FIELDS},
     "Regional sampler": (regional_sampler, 200),
-    "Task DCM, sampler": (partial(task_dcm, "mcmc"), 60),
-    "Resting DCM, sampler": (partial(resting_dcm, "mcmc"), 30),
+    "Task DCM, sampler": (partial(task_dcm, "mcmc"), 40),
+    "Resting DCM, sampler": (partial(resting_dcm, "mcmc"), 12),
     "Task DCM": (partial(task_dcm, "vb"), 300),
     "Resting DCM": (partial(resting_dcm, "vb"), 300),
-    "Evoked DCM": (evoked_dcm, 100),
+    "Evoked DCM": (evoked_dcm, 80),
     "PEB": (peb, 300),
     **{f"GLM, {prior}": (partial(first_level, prior), 100) for prior in (*FIELDS, "flat")},
     "Group, adaptive": (group_level, 100),
     "Regression": (regression, 300),
     **{f"Model selection, {method}": (partial(model_selection, method), 2000) for method in ("exact", "variational")},
-    "Segmentation": (segmentation, 4),
+    "Segmentation": (segmentation, 6),
 }

@@ -25,7 +25,7 @@ def simulation(name: str, seed: int) -> np.ndarray:
 
 def summary(name: str, ranks: np.ndarray) -> dict[str, object]:
     """Simulations are independent, so each quantity is tested across them, and the least p-value is corrected."""
-    tested = ranks.T[:50] if len(ranks) > 20 else [ranks.ravel()]
+    tested = ranks.T[:50]
     return {
         "estimator": name,
         "simulations": len(ranks),

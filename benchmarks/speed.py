@@ -29,17 +29,17 @@ def in_child(*arguments: object) -> dict[str, float]:
 
 
 def child(feature: str, task: str, size: str, folder: str) -> dict[str, float]:
-    """Write a feature's inputs, or run one job twice."""
+    """Write a feature's inputs, or run one job twice. ANTsPy has nothing to warm, and is slow."""
     if task == "write":
         FEATURES[feature].write(Path(folder), *FEATURES[feature].sizes[size])
         return {}
     times, job = [time.perf_counter()], getattr(FEATURES[feature], task)(Path(folder))
-    for _ in range(2):
+    for _ in range(1 if task == "antspy" else 2):
         with TemporaryDirectory() as out:
             job(Path(out))
             times.append(time.perf_counter())
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return {"cold": times[1] - times[0], "warm": times[2] - times[1], "peak GB": int(peak.split()[1]) / 2**20}
+    return {"cold": times[1] - times[0], "warm": [*np.diff(times), np.nan][1], "peak GB": int(peak.split()[1]) / 2**20}
 
 
 def as_command(feature: str, folder: Path, **environment: str) -> dict[str, float]:

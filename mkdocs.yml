@@ -1,0 +1,28 @@
+site_name: bidsbayes
+strict: true
+theme:
+  name: readthedocs
+  # The default would load a script from the network.
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Tutorials: [tutorial-ppm.md, tutorial-dcm.md]
+  - Guides: [usage.md, thresholds.md, from-spm.md, cluster.md, python.md]
+  - Methods: [glm.md, group.md, comparison.md, anatomy.md, dcm.md, group-dcm.md, evoked.md, sampling.md]
+  - Reference: [outputs.md, models.md, dcm-files.md, api.md]
+  - Evidence: [benchmarks.md, calibration.md]
+  - architecture.md
