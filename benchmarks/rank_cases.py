@@ -140,7 +140,7 @@ def dense_draws(precision: Array, count: int, rng: Generator) -> Array:
 def regional_sampler(rng: Generator) -> Array:
     """Four regions of 12 voxels, and 10 subjects. The centres' prior is flat, so any true value serves."""
     sizes, count, leverage = np.full(4, 12), 9, 0.1
-    covariance = invwishart(6, np.eye(4)).rvs(random_state=rng)
+    covariance = invwishart(4, np.eye(4)).rvs(random_state=rng)
     spread, noise = rng.normal(size=4) ** 2, NOISE_SHAPE / rng.gamma(NOISE_SHAPE, size=4)
     effects = rng.normal(0, np.sqrt(spread)[:, None], (4, 12))
     maps = rng.multivariate_normal(np.zeros(4), covariance, count + 1)[..., None]
@@ -194,7 +194,7 @@ def task_dcm(inference: str, rng: Generator) -> Array:
     lags = np.abs(np.subtract.outer(*[np.arange(120)] * 2))
     for name, column in zip(bold, autocorrelations(rng.uniform(-0.2, 0.6, (AR_ORDER, 2)), 120).T, strict=True):
         bold[name] += 0.2 * np.linalg.cholesky(column[lags]) @ rng.normal(size=120)
-    return dcm_ranks(fit_dcm(TASK, bold, EVENTS, tr=2, inference=inference, **vars(sampler(rng, 400))), truth, rng)
+    return dcm_ranks(fit_dcm(TASK, bold, EVENTS, tr=2, inference=inference, **vars(sampler(rng, 600))), truth, rng)
 
 
 REST = Network("rest", ("a", "b", "c"), tuple(permutations("abc", 2)))
@@ -209,7 +209,7 @@ def resting_dcm(inference: str, rng: Generator) -> Array:
         spectra = model.spectra(truth[None], scanner, frequencies.clip(1 / 200, 0.11))[0]
     waves = np.linalg.cholesky(spectra) @ rng.normal(size=(len(frequencies), 3, 2)).view(complex)
     series = np.fft.irfft(np.vstack([np.zeros(3), waves[..., 0]]), axis=0)
-    fit = fit_dcm(REST, series, tr=2, inference=inference, **vars(sampler(rng, 400)))
+    fit = fit_dcm(REST, series, tr=2, inference=inference, **vars(sampler(rng, 600)))
     return dcm_ranks(fit, truth, rng)[: len(REST.couplings)]
 
 
@@ -256,9 +256,9 @@ def segmentation(rng: Generator) -> Array:
 
 # Each case, with its number of simulations.
 CASES: dict[str, tuple[Callable[[Generator], Array], int]] = {
-    **{f"Map sampler, {prior}": (partial(map_sampler, prior), 120) for prior in FIELDS},
+    **{f"Map sampler, {prior}": (partial(map_sampler, prior), 100) for prior in FIELDS},
     "Regional sampler": (regional_sampler, 200),
-    "Task DCM, sampler": (partial(task_dcm, "mcmc"), 40),
+    "Task DCM, sampler": (partial(task_dcm, "mcmc"), 32),
     "Resting DCM, sampler": (partial(resting_dcm, "mcmc"), 12),
     "Task DCM": (partial(task_dcm, "vb"), 300),
     "Resting DCM": (partial(resting_dcm, "vb"), 300),

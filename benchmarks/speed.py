@@ -100,8 +100,11 @@ def function_goals() -> Iterator[tuple[str, float]]:
     from dcm_fmri import MODELS, SERIES, fit
 
     from bidsbayes.anat import segment
+    from bidsbayes.anat.volume import Volume
     from bidsbayes.glm import fit_glm, make_design
     from bidsbayes.spatial import fit_map
+    from bidsbayes.spatial.solver import Solver
+    from bidsbayes.spatial.variance import posterior_moments
 
     study = DATA / "fmri/forrest-objects-preproc"
     bold, mask = (in_memory(next(study.rglob(f"*_{kind}.nii.gz"))) for kind in ("bold", "mask"))
@@ -120,14 +123,19 @@ def function_goals() -> Iterator[tuple[str, float]]:
     for conventions in ("default", "spm"):
         job = partial(fit, MODELS["forward"], SERIES, conventions=conventions)
         yield f"the attention DCM, {conventions} conventions, CPU s", seconds(job, 5, time.process_time)
+    model, volume, rng = face.posterior.model, Volume.of(head), np.random.default_rng(0)
     threaded = {
         "least squares": fitted,
-        "the spatial solver": partial(fit_map, face.likelihood, face.grid.graph),
-        "segment": partial(segment, head),
+        "the solver's kernels": partial(
+            posterior_moments, Solver(model.prior.field, model.data), model.likelihood, rng
+        ),
+        "interpolation": partial(volume.at, volume.points + 0.3),
+        "a whole map": partial(fit_map, face.likelihood, face.grid.graph),
+        "a whole head": partial(segment, head),
         "the DCM sampler": partial(fit, MODELS["forward"], SERIES, inference="mcmc", n_draws=400),
     }
     for name, job in threaded.items():
-        repeats = 5 if name in list(threaded)[:2] else 1
+        repeats = 5 if name in list(threaded)[:4] else 1
         yield (
             f"two threads against one, {name}",
             np.divide(*(seconds(partial(job, n_threads=n), repeats) for n in (1, 2))),

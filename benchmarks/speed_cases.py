@@ -336,7 +336,7 @@ class EvokedDcm:
     """A chain of sources, whose forward connections change in one condition."""
 
     # Sources and conditions.
-    sizes: ClassVar = {"small": (2, 2), "usual": (5, 2), "tenfold": (10, 10)}
+    sizes: ClassVar = {"small": (2, 2), "usual": (5, 2), "tenfold": (10, 4)}
 
     def write(self, folder: Path, count: int, n_conditions: int) -> None:
         from bidsbayes.dcm import load_models, simulate_evoked

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,7 +41,16 @@ class Likelihood:
         products = weights[rows] * weights[columns] * np.where(rows == columns, 1, 2)
         used = np.flatnonzero(products)
         variance = np.einsum("k,kn->n", products[used], self.covariance[used])
-        return MapLikelihood(np.einsum("k,kn->n", weights, self.estimate), 1 / variance, self.null_maps)
+        estimate = np.einsum("k,kn->n", weights, self.estimate)
+        return MapLikelihood(estimate, 1 / variance, self.null_maps, tuple(weights @ self._typical_root))
+
+    @cached_property
+    def _typical_root(self) -> np.ndarray:
+        """A square root of the effects' covariance at a typical voxel, but for its scale."""
+        sample = self.covariance[:, ::97].astype(float)
+        typical = np.mean(sample / sample[0], axis=1)[packed_index(*np.indices((len(self.effects),) * 2))]
+        values, vectors = np.linalg.eigh(typical)
+        return vectors * np.sqrt(values.clip(1e-12 * values[-1]))
 
     def of_rows(
         self, effects: Sequence[str], rows: np.ndarray, voxels: slice = slice(None)

@@ -110,8 +110,10 @@ class GroupFit:
 
     def contrast(self, contrast: ContrastLike) -> GroupMaps:
         """The posterior of an expression of the design's columns, a mapping of those to weights, or weights."""
-        by_site = self._by_site(contrast_weights(contrast, self.model.design.columns))
-        maps = self.maps_of(*by_site.likelihood())
+        weights = contrast_weights(contrast, self.model.design.columns)
+        by_site, (loading,) = self._by_site(weights), self._loadings(weights[None])
+        likelihood, added = by_site.likelihood()
+        maps = self.maps_of(replace(likelihood, loading=tuple(loading)), added)
         return GroupMaps(maps.grid, maps.likelihood, maps.posterior, self, by_site)
 
     def regional(
@@ -129,18 +131,24 @@ class GroupFit:
         (row,) = self.model.design.recast(contrast_weights(contrast, self.model.design.columns)[None])
         return fit_regions(self.model, row, atlas, names or {}, Sampler(n_draws, self.seed, self.model.n_threads))
 
+    def _loadings(self, rows: np.ndarray) -> np.ndarray:
+        """``(Q, columns)``, whose products are the covariances of the rows' estimates at a typical voxel."""
+        design = self.model.design
+        root = np.linalg.cholesky(design.matrix.T * self.model.subject_weights @ design.matrix)
+        return np.linalg.solve(root, design.recast(rows).T).T
+
     def _by_site(self, weights: np.ndarray) -> SiteEffects:
         with serial_blas():
             return site_effects(self.model, self.noise, weights, np.random.default_rng([self.seed, 1]))
 
     def scores(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Independent standardised estimates ``(Q, N)`` that span an F contrast's rows, and their null maps."""
-        design, weights, tested = self.model.design, self.model.subject_weights, self.model.design.recast(rows)
-        covariance = tested @ np.linalg.solve(design.matrix.T * weights @ design.matrix, tested.T)
-        found = [self._by_site(row).likelihood() for row in np.linalg.solve(np.linalg.cholesky(covariance), rows)]
-        return np.array([one.estimate / np.sqrt(1 / one.precision + added) for one, added in found]), found[0][
-            0
-        ].null_maps
+        loadings = self._loadings(rows)
+        found = [
+            self._by_site(row).likelihood() for row in np.linalg.solve(np.linalg.cholesky(loadings @ loadings.T), rows)
+        ]
+        scores = np.array([one.estimate / np.sqrt(1 / one.precision + added) for one, added in found])
+        return scores, found[0][0].null_maps
 
     def maps_of(self, likelihood: MapLikelihood, added: np.ndarray) -> ContrastMaps:
         """Join a likelihood with the spatial prior, then add a variance that the prior cannot reduce."""

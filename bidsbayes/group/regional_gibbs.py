@@ -16,7 +16,7 @@ from bidsbayes.inference.chains import THINNINGS, Mixing, Sampler
 Array = np.ndarray
 
 _WARM_UP = 150
-# The noise's prior is inverse gamma with this shape. The covariance's is inverse Wishart with G + 2 degrees of freedom.
+# The noise's prior is inverse gamma with this shape. The covariance's is inverse Wishart with G degrees of freedom.
 NOISE_SHAPE = 1.0
 
 
@@ -101,7 +101,7 @@ class _Chain:
         factor = cho_factor(self.precision + np.diag(certainty), lower=True)
         alpha = cho_solve(factor, (data.means * certainty).T)
         alpha += solve_triangular(factor[0], rng.standard_normal(alpha.shape), lower=True, trans="T")
-        root = self._draw_covariance(np.diag(data.scales) + alpha @ alpha.T, n_regions + 2 + count)
+        root = self._draw_covariance(np.diag(data.scales) + alpha @ alpha.T, n_regions + count)
         offset = np.sqrt(data.leverage) * root @ rng.standard_normal(n_regions)
 
         errors = data.leverage * data.at_voxels(self.noise) / data.weights

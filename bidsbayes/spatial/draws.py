@@ -20,14 +20,14 @@ def check_draws(count: int, size: int) -> None:
         raise UsageError(f"Ask for from 1 to {MAX_SERIES_VALUES // size:,} draws of these {size:,} voxels.")
 
 
-def draw_errors(model: MapModel, count: int, rng: np.random.Generator, n_threads: int | None) -> np.ndarray:
+def draw_errors(model: MapModel, count: int, seed: int, n_threads: int | None) -> np.ndarray:
     """``(count, N)`` in the map's units, with the covariance that ``posterior_moments`` describes."""
     data, size = model.data, model.data.graph.size
     solver, errors = model.prior and Solver(model.prior.field, data), np.empty((count, size), np.float32)
 
-    def fill(job: tuple[slice, np.random.Generator]) -> None:
-        rows, stream = job
-        noise = model.likelihood.noise_draws(stream)
+    def fill(job: tuple[slice, np.random.Generator, np.random.Generator]) -> None:
+        rows, shared, stream = job
+        noise = model.likelihood.noise_draws(shared)
         if solver:
             rhs = data.scores(noise) + gaussian_draws(solver.field.roots(), size, stream)
             bundle = solver.solve(rhs, tolerance=DRAW_TOLERANCE)
@@ -36,5 +36,6 @@ def draw_errors(model: MapModel, count: int, rng: np.random.Generator, n_threads
         errors[rows] = model.unit * bundle[:-1, : rows.stop - rows.start].T
 
     pieces = blocks(count, WIDTH)
-    thread_map(fill, zip(pieces, rng.spawn(len(pieces)), strict=True), n_threads)
+    streams = (np.random.default_rng(one).spawn(len(pieces)) for one in (seed, model.likelihood.own_seed(seed)))
+    thread_map(fill, zip(pieces, *streams, strict=True), n_threads)
     return errors

@@ -3,7 +3,7 @@
 docs/sampling.md gives the model that it samples for each prior.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.inference.chains import N_CHAINS, THINNINGS, Mixing, Sampler
-from bidsbayes.spatial.bundles import bundle_of, gaussian_draws
+from bidsbayes.spatial.bundles import bundle_of, empty_bundle, gaussian_draws
 from bidsbayes.spatial.draws import DRAW_TOLERANCE
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.hyperpriors import LocalStrengths, OneStrength
@@ -128,14 +128,15 @@ class _Chain:
             weights if isinstance(weights, np.ndarray) else np.tile(weights, 2) * (neighbours < len(neighbours))
         )
 
-    def advance(self) -> tuple[Array, float]:
-        """One round. Returns maps ``(kept, N)`` with the real noise's covariance, and their log strength."""
+    def advance(self, shared: np.random.Generator | None = None) -> tuple[Array, float]:
+        """One round. Given a stream for their real noise, it returns maps ``(kept, N)``, and their log strength."""
         data, rng, size = self.model.data, self.rng, self.field.graph.size
         field = self.field.with_strength(self.hyperprior.strength(self.state))
+        count = 1 + _KEPT_PER_SOLVE if shared else 1
         # The first map is the chain's own, and so has the likelihood's noise.
-        noise = data.scores(self.model.likelihood.noise_draws(rng, 1 + _KEPT_PER_SOLVE))
+        noise = data.scores(self.model.likelihood.noise_draws(shared, count)) if shared else empty_bundle(size)
         noise[:, 0] = gaussian_draws(data.roots(), size, rng, 1)[:, 0]
-        rhs = noise + gaussian_draws(field.roots(), size, rng, 1 + _KEPT_PER_SOLVE) + self.scores
+        rhs = noise + gaussian_draws(field.roots(), size, rng, count) + self.scores
         maps = Solver(field, data).solve(rhs, tolerance=DRAW_TOLERANCE)
 
         values, filtered = maps[:, 0].copy(), field.apply_stencil(maps, np.ones(size, np.float32))[:, 0].copy()
@@ -157,18 +158,21 @@ class _Chain:
 def sample_maps(model: MapModel, sampler: Sampler, watched: Array) -> MapChains:
     """Run the chains, from scattered strengths about the learnt ones. ``watched`` lists the voxels, surest first."""
     assert model.prior
-    field = model.prior.field
+    field, own = model.prior.field, replace(sampler, seed=model.likelihood.own_seed(sampler.seed))
     hyperprior = (LocalStrengths if field.order == 2 else OneStrength)(field, partial(_tilt, model, sampler))
-    chains = [_Chain(model, field, hyperprior, rng) for rng in sampler.generators()]
+    chains = [_Chain(model, field, hyperprior, rng) for rng in own.generators()]
     draws = np.empty((N_CHAINS, sampler.length, field.graph.size), np.float32)
     levels = np.empty(draws.shape[:2])
     watched = np.append(watched[:_WATCHED_SUREST], watched[_WATCHED_SUREST :: 1 + len(watched) // _WATCHED_OTHERS])
 
     def run(index: int, thinning: int) -> None:
+        shared = sampler.generators()[index]
         for _ in range(_WARM_UP):
             chains[index].advance()
         for rows in blocks(sampler.length, _KEPT_PER_SOLVE):
-            maps, levels[index, rows] = [chains[index].advance() for _ in range(thinning)][-1]
+            for _ in range(thinning - 1):
+                chains[index].advance()
+            maps, levels[index, rows] = chains[index].advance(shared)
             draws[index, rows] = maps[: rows.stop - rows.start]
 
     for thinning in THINNINGS:

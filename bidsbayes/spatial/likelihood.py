@@ -1,6 +1,7 @@
 """What the data say about one map, before any prior."""
 
 from dataclasses import dataclass
+from zlib import crc32
 
 import numpy as np
 
@@ -19,11 +20,14 @@ class MapLikelihood:
     null_maps : (S, N) or None
         Independent draws of the estimate's error, times ``sqrt(precision)``. They carry the noise's
         spatial covariance. ``None`` says that voxels have independent noise.
+    loading : (K,)
+        The error, as a sum of K independent sources that all contrasts of one fit share. Their draws are then joint.
     """
 
     estimate: np.ndarray
     precision: np.ndarray
     null_maps: np.ndarray | None = None
+    loading: tuple[float, ...] = (1.0,)
 
     def in_units_of(self, unit: float) -> "MapLikelihood":
         """The likelihood of the map divided by ``unit``, in single precision."""
@@ -31,6 +35,7 @@ class MapLikelihood:
             (self.estimate / unit).astype(np.float32),
             (self.precision * unit**2).astype(np.float32),
             None if self.null_maps is None else np.asarray(self.null_maps, np.float32),
+            self.loading,
         )
 
     def redundancy(self, graph: VoxelGraph) -> float:
@@ -47,8 +52,13 @@ class MapLikelihood:
             return random_signs(len(self.estimate), rng)
         return bundle_of(self.null_maps[np.arange(index * WIDTH, (index + 1) * WIDTH) % len(self.null_maps)])
 
-    def noise_draws(self, rng: np.random.Generator, count: int = WIDTH) -> np.ndarray:
-        """A bundle of ``count`` Gaussian maps with the null maps' covariance."""
-        if (nulls := self.null_maps) is None:
-            return bundle_of(rng.standard_normal((count, len(self.estimate)), np.float32))
-        return bundle_of(rng.normal(0, len(nulls) ** -0.5, (count, len(nulls))).astype(np.float32) @ nulls)
+    def noise_draws(self, shared: np.random.Generator, count: int = WIDTH) -> np.ndarray:
+        """A bundle of ``count`` Gaussian maps with the null maps' covariance, from a stream that contrasts share."""
+        nulls, loading = self.null_maps, np.divide(self.loading, np.linalg.norm(self.loading))
+        shape = (count, len(self.estimate if nulls is None else nulls), len(loading))
+        weights = (shared.standard_normal(shape) @ loading).astype(np.float32)
+        return bundle_of(weights if nulls is None else weights @ nulls / np.float32(np.sqrt(len(nulls))))
+
+    def own_seed(self, seed: int) -> int:
+        """A seed for what no other map shares, so that the draws of two are not alike by accident."""
+        return seed << 32 | crc32(self.estimate.tobytes())

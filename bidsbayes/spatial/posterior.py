@@ -71,14 +71,14 @@ class MapPosterior:
         if self.chains:
             return some_draws(self.chains.draws, count)
         check_draws(count, len(self.mean))
-        rng = np.random.default_rng(seed)
         with serial_blas():
-            maps = draw_errors(self.model, count, rng, n_threads)
+            maps = draw_errors(self.model, count, seed, n_threads)
         maps += self.mean
-        return _with_unpooled(maps, self.unpooled_sd, rng)
+        return _with_unpooled(maps, self.unpooled_sd, self.model.likelihood.own_seed(seed))
 
 
-def _with_unpooled(maps: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _with_unpooled(maps: np.ndarray, sd: np.ndarray, seed: int) -> np.ndarray:
+    rng = np.random.default_rng(seed)
     for values in maps.reshape(-1, len(sd)) if sd.any() else ():
         values += rng.standard_normal() * sd
     return maps
@@ -118,7 +118,7 @@ def fit_map(
         if sampler is None or model.prior is None:
             return posterior
         chains = sample_maps(model, sampler, watched=np.argsort(-np.abs(mean) / np.sqrt(covariances[0])))
-    _with_unpooled(chains.draws, unpooled, rng)
+    _with_unpooled(chains.draws, unpooled, likelihood.own_seed(seed))
     mean, variance = chains.moments
     return replace(
         posterior, mean=mean, variance=variance, converged=chains.mixing.mixed, chains=chains, variational=posterior

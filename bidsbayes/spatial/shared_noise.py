@@ -47,7 +47,7 @@ def discount_shared_noise(likelihood: MapLikelihood, n_threads: int | None = Non
     weights[:, 1:] *= 1 - np.sqrt(1 - share)
     removal = weights.T.astype(np.float32)
     thread_map(lambda part: np.subtract(part, removal @ part, out=part), parts, n_threads)
-    return MapLikelihood(maps[0] / root, likelihood.precision, maps[1:]), share
+    return replace(likelihood, estimate=maps[0] / root, null_maps=maps[1:]), share
 
 
 def ridge_weights(gram: np.ndarray, k: int = 1, ridge: float = _RIDGE) -> np.ndarray:
