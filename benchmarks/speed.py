@@ -135,11 +135,10 @@ def function_goals() -> Iterator[tuple[str, float]]:
         "the DCM sampler": partial(fit, MODELS["forward"], SERIES, inference="mcmc", n_draws=400),
     }
     for name, job in threaded.items():
-        repeats = 5 if name in list(threaded)[:4] else 1
-        yield (
-            f"two threads against one, {name}",
-            np.divide(*(seconds(partial(job, n_threads=n), repeats) for n in (1, 2))),
-        )
+        # In turn, and the best of each, since a shared machine's second core comes and goes.
+        rounds = range(7 if name in list(threaded)[:4] else 1)
+        times = [[seconds(partial(job, n_threads=n), 1) for n in (1, 2)] for _ in rounds]
+        yield f"two threads against one, {name}", np.divide(*np.min(times, axis=0))
 
 
 if __name__ == "__main__":

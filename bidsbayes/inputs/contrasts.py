@@ -48,6 +48,8 @@ def check_length(expression: str) -> None:
 
 
 def _parse(expression: str, names: Sequence[str]) -> np.ndarray:
+    # The package comes first, since threads that began with different parts of it would meet half-made modules.
+    import formulaic  # noqa: F401
     from formulaic.errors import FormulaicError
     from formulaic.utils.constraints import LinearConstraints
 
