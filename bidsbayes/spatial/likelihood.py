@@ -61,4 +61,5 @@ class MapLikelihood:
 
     def own_seed(self, seed: int) -> int:
         """A seed for what no other map shares, so that the draws of two are not alike by accident."""
-        return seed << 32 | crc32(self.estimate.tobytes())
+        # The voxels' order, unlike their values, does not depend on units or on a processor's rounding.
+        return seed << 32 | crc32(np.argsort(self.estimate[:: 1 + len(self.estimate) // 64], kind="stable").tobytes())

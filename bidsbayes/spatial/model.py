@@ -66,6 +66,10 @@ def learn_model(
 ) -> MapModel:
     """Learn the noise's field from the null maps, and the prior's strength from the estimate."""
     check_prior(prior)
+    if likelihood.null_maps is not None and not len(likelihood.null_maps):
+        raise UsageError(
+            "One run of a pooled fit is saved without null maps. Open the likelihood that has no 'desc-run'."
+        )
     unit = float(np.median(likelihood.precision)) ** -0.5
     likelihood = likelihood.in_units_of(unit)
     if prior == "flat":

@@ -35,9 +35,9 @@ def test_saved_results_can_be_sampled_unless_the_chains_do_not_mix(cohort, run, 
         code, message = run(ppm.main, *options, "--draws=200")
     assert code == 75 and "have not mixed" in message and digests(results) == before
 
-    assert run(ppm.main, *options, "--draws=800")[0] == 0
+    assert run(ppm.main, *options)[0] == 0
     sidecar = json.loads(one(results, "*contrast-d_stat-ppm_statmap.json").read_text())
-    assert (sidecar["Inference"], sidecar["Draws"]) == ("mcmc", 800)
+    assert (sidecar["Inference"], sidecar["Draws"]) == ("mcmc", 2000)
     assert sidecar["Sampling"]["VariationalShift"] < 0.3 and sidecar["Sampling"]["LargestRHat"] <= 1.05
     joint, single = (values(results, f"*contrast-d_stat-{stat}_statmap.nii.gz") for stat in ("jointppm", "ppm"))
     assert (joint <= single + 1e-3).all() and np.sum(joint > 0.95) == sidecar["JointVoxels"]
@@ -45,7 +45,7 @@ def test_saved_results_can_be_sampled_unless_the_chains_do_not_mix(cohort, run, 
 
 
 def test_a_sampled_group_with_an_atlas(cohort, atlas, run):
-    options = ["--contrast=faces", "--inference=mcmc", "--prior=global", "--draws=800", "--atlas", atlas]
+    options = ["--contrast=faces", "--inference=mcmc", "--prior=global", "--atlas", atlas]
     assert run(app.main, cohort / "study", cohort / "results", "group", *options)[0] == 0
     regions, page = pd.read_table(one(cohort, "*_regions.tsv")), (cohort / "results/group.html").read_text()
     assert (
