@@ -15,11 +15,11 @@ from tempfile import TemporaryDirectory
 import nibabel as nib
 import numpy as np
 
+from bidsbayes.analyses.demo import write_demo_head, write_demo_study
 from bidsbayes.cli.app import main
 from bidsbayes.compute.threads import thread_map
 from bidsbayes.simulate.group import random_atlas
 from bidsbayes.spatial.grid import MaskedGrid
-from bidsbayes.steps.demo import write_demo_head, write_demo_study
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(?:<!-- (save as|checked by) (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)

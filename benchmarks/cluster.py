@@ -13,10 +13,10 @@ from common import command, show
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from helpers import digests
 
+from bidsbayes.analyses.demo import write_demo_study
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.likelihoods import load_likelihood
-from bidsbayes.steps.demo import write_demo_study
 
 APP = Path(sys.executable).with_name("bidsbayes")
 READERS = {".json": read_json, ".gz": read_volume, ".npz": load_likelihood}

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from common import DATA, show
 
+from bidsbayes.analyses.dcm.evoked import fit_evoked_models
 from bidsbayes.dcm import DcmFit, Network, fit_evoked, load_models, simulate_evoked
 from bidsbayes.io.evoked import read_evoked
-from bidsbayes.steps.evoked import fit_evoked_models
 
 STORED = json.loads((DATA / "dcm-erp/leadfield.json").read_text())
 KINDS = (("forward", "a", "b"), ("backward", "b", "a"))

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.demo import MODEL_FILE, write_demo_study
 from bidsbayes.cli.app import main
 from bidsbayes.dcm import Network, fit_dcm, fit_evoked, simulate_evoked
 from bidsbayes.inference import compare_models
@@ -15,7 +16,6 @@ from bidsbayes.simulate.head import simulate_head
 from bidsbayes.spatial import MapLikelihood, fit_map
 from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.protected import protect
-from bidsbayes.steps.demo import MODEL_FILE, write_demo_study
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)

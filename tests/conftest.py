@@ -53,7 +53,7 @@ def unrendered(monkeypatch, request):
 
 @pytest.fixture(scope="session")
 def pristine_study(tmp_path_factory):
-    from bidsbayes.steps.demo import write_demo_study
+    from bidsbayes.analyses.demo import write_demo_study
 
     root = tmp_path_factory.mktemp("pristine") / "study"
     write_demo_study(root, n_subjects=2, voxel_size=8)
@@ -101,8 +101,8 @@ def run(capsys):
 @pytest.fixture(scope="session")
 def pristine_cohort(tmp_path_factory):
     """A folder with a ``study`` of six subjects from three sites, and its ``results``."""
+    from bidsbayes.analyses.demo import write_demo_study
     from bidsbayes.cli.app import main
-    from bidsbayes.steps.demo import write_demo_study
 
     root = tmp_path_factory.mktemp("cohort")
     write_demo_study(root / "study", n_subjects=6, voxel_size=12)

@@ -76,8 +76,8 @@ def warn_of_group(record: Mapping[str, Any]) -> None:
 
 def announce_reports(out_dir: Path, subjects: Iterable[str]) -> None:
     """Print each subject's report, after a warning for any map that did not converge."""
+    from bidsbayes.derivatives.folders import DcmFolder, FitFolder, report_file
     from bidsbayes.io.dcm_fits import load_fits
-    from bidsbayes.io.results import DcmFolder, FitFolder, report_file
 
     for subject in subjects:
         for fit in FitFolder.finished(out_dir, subject):

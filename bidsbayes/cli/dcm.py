@@ -73,10 +73,10 @@ def build_parser() -> Parser:
 
 
 def _fit_fmri(arguments: argparse.Namespace) -> list[Any]:
+    from bidsbayes.analyses.dcm.fit import fit_models, read_runs
     from bidsbayes.dcm.model_space import models_of
     from bidsbayes.inputs.dcm_file import read_model_file
     from bidsbayes.io.spm_files import is_mat, read_dcm
-    from bidsbayes.steps.dcm import fit_models, read_runs
 
     path, *others = arguments.models
     given = {name: value for name in _ACQUISITION if (value := getattr(arguments, name)) is not None}
@@ -105,10 +105,10 @@ def _fit_fmri(arguments: argparse.Namespace) -> list[Any]:
 
 
 def _fit(arguments: argparse.Namespace) -> int:
+    from bidsbayes.analyses.dcm.evoked import fit_evoked_file
+    from bidsbayes.analyses.dcm.fit import DCM_FILES, check_results_folder, write_fits
     from bidsbayes.dcm import compare_fits
     from bidsbayes.io.files import staged
-    from bidsbayes.steps.dcm import DCM_FILES, check_results_folder, write_fits
-    from bidsbayes.steps.evoked import fit_evoked_file
 
     check_results_folder(out_dir := arguments.out_dir, [_REPORT, *DCM_FILES])
     of_fmri = any(getattr(arguments, name) for name in ("timeseries", "events", "confounds", *_ACQUISITION))
@@ -153,6 +153,11 @@ def _fit(arguments: argparse.Namespace) -> int:
 
 
 def _group(arguments: argparse.Namespace) -> int:
+    from bidsbayes.analyses.cohort.results import selected_results, whole_results
+    from bidsbayes.analyses.cohort.roster import Roster
+    from bidsbayes.analyses.dcm import group as dcm_group
+    from bidsbayes.analyses.dcm import group_plan as dcm_group_plan
+    from bidsbayes.analyses.dcm.fit import check_results_folder
     from bidsbayes.cli.models import group_settings
     from bidsbayes.inputs.contrasts import named_expressions
     from bidsbayes.inputs.text import require_file
@@ -160,10 +165,6 @@ def _group(arguments: argparse.Namespace) -> int:
     from bidsbayes.io.runs import Selection
     from bidsbayes.reports.dcm_group import write_dcm_group_report
     from bidsbayes.statsmodel.flags import group_flag_model
-    from bidsbayes.steps import dcm_group, dcm_group_plan
-    from bidsbayes.steps.cohort import Roster
-    from bidsbayes.steps.dcm import check_results_folder
-    from bidsbayes.steps.saved_subjects import selected_results, whole_results
 
     out_dir, names = arguments.out_dir, [*(f"{name}.tsv" for name in dcm_group.TABLES), _REPORT, dcm_group.RECORD]
     check_results_folder(out_dir, names)

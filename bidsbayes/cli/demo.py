@@ -19,7 +19,7 @@ def build_parser() -> Parser:
 
 
 def _demo(arguments: argparse.Namespace) -> int:
-    from bidsbayes.steps.demo import MODEL_FILE, write_demo_head, write_demo_study
+    from bidsbayes.analyses.demo import MODEL_FILE, write_demo_head, write_demo_study
 
     study, results = arguments.out_dir / "study", arguments.out_dir / "results"
     log(f"Simulating faces and houses in {study}")

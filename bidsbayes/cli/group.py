@@ -4,31 +4,31 @@ import argparse
 from functools import partial
 from pathlib import Path
 
+from bidsbayes.analyses.cohort.results import selected_results
+from bidsbayes.analyses.cohort.roster import Roster
+from bidsbayes.analyses.dcm.group import analyse_group, write_group
+from bidsbayes.analyses.dcm.group_plan import plan_dcm_group
+from bidsbayes.analyses.group.fit import atlas_of, run_group
+from bidsbayes.analyses.group.plan import plan_groups
+from bidsbayes.analyses.group.selection import plan_selection, run_selection
 from bidsbayes.cli.console import log, log_left_out, log_notes, warn_of_group
 from bidsbayes.cli.models import group_models, group_settings
 from bidsbayes.dcm.model_space import models_of
-from bidsbayes.inputs.dcm_file import read_model_file
-from bidsbayes.inputs.errors import InputError, MissingInputError, NothingSelectedError, UsageError, listing
-from bidsbayes.io.files import staged
-from bidsbayes.io.names import file_labels, stem_of
-from bidsbayes.io.output_folder import (
+from bidsbayes.derivatives.folders import DcmGroupFolder
+from bidsbayes.derivatives.output_folder import (
     check_output_folder,
     describe_output_folder,
     holds_our_results,
     save_log,
     save_model,
 )
-from bidsbayes.io.results import DcmGroupFolder
+from bidsbayes.derivatives.subject_maps import find_dcms, find_evidence, find_maps
+from bidsbayes.inputs.dcm_file import read_model_file
+from bidsbayes.inputs.errors import InputError, MissingInputError, NothingSelectedError, UsageError, listing
+from bidsbayes.io.files import staged
+from bidsbayes.io.names import file_labels, stem_of
 from bidsbayes.io.runs import Selection
-from bidsbayes.io.subject_maps import find_dcms, find_evidence, find_maps
 from bidsbayes.statsmodel.flags import group_flag_model
-from bidsbayes.steps.cohort import Roster
-from bidsbayes.steps.dcm_group import analyse_group, write_group
-from bidsbayes.steps.dcm_group_plan import plan_dcm_group
-from bidsbayes.steps.group import atlas_of, run_group
-from bidsbayes.steps.group_plan import plan_groups
-from bidsbayes.steps.saved_subjects import selected_results
-from bidsbayes.steps.selection import plan_selection, run_selection
 
 
 def result_folders(arguments: argparse.Namespace) -> dict[str, Path]:

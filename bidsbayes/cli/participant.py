@@ -6,26 +6,26 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+from bidsbayes.analyses.anatomy.plan import RawSubject, plan_raw
+from bidsbayes.analyses.dcm.plan import DcmPlan
+from bidsbayes.analyses.subject.plan import StudyPlan, analysable_runs, input_datasets, plan_fits
+from bidsbayes.analyses.subject.resume import clear_leftovers, has_report, is_finished, work_folder
 from bidsbayes.cli.console import announce_failures, announce_reports, log, log_notes, progress
 from bidsbayes.cli.models import first_level_models, selection_of
 from bidsbayes.compute.allocation import available_cores
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.inputs.contrasts import named_expressions
-from bidsbayes.inputs.errors import Failure, SubjectFaults, UsageError, listing
-from bidsbayes.io.names import stem_of
-from bidsbayes.io.output_folder import (
+from bidsbayes.derivatives.output_folder import (
     check_output_folder,
     check_outside_inputs,
     describe_output_folder,
     save_log,
     save_model,
 )
+from bidsbayes.inputs.contrasts import named_expressions
+from bidsbayes.inputs.errors import Failure, SubjectFaults, UsageError, listing
+from bidsbayes.io.names import stem_of
 from bidsbayes.io.runs import find_runs
 from bidsbayes.io.templates import TemplateFiles
-from bidsbayes.steps.dcm_plan import DcmPlan
-from bidsbayes.steps.plan import StudyPlan, analysable_runs, input_datasets, plan_fits
-from bidsbayes.steps.raw_plan import RawSubject, plan_raw
-from bidsbayes.steps.resume import clear_leftovers, has_report, is_finished, work_folder
 
 
 def participant_level(arguments: argparse.Namespace) -> int:

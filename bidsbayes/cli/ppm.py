@@ -23,10 +23,10 @@ def build_parser() -> Parser:
 
 
 def _remap(arguments: argparse.Namespace) -> int:
+    from bidsbayes.analyses.subject.remap import plan_remaps, remap_fit
+    from bidsbayes.derivatives.output_folder import saved_fits
     from bidsbayes.inputs.contrasts import named_expressions
-    from bidsbayes.io.output_folder import saved_fits
     from bidsbayes.reports.subject import write_subject_report
-    from bidsbayes.steps.remap import plan_remaps, remap_fit
 
     changes, out_dir = map_settings(arguments), arguments.out_dir
     fits = saved_fits(out_dir, arguments.participant_label)

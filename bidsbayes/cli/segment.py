@@ -21,10 +21,10 @@ def build_parser() -> Parser:
 
 
 def _segment(arguments: argparse.Namespace) -> int:
-    from bidsbayes.io.output_folder import check_output_folder, describe_output_folder
-    from bidsbayes.io.results import AnatomyFolder
+    from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, segment_files
+    from bidsbayes.derivatives.folders import AnatomyFolder
+    from bidsbayes.derivatives.output_folder import check_output_folder, describe_output_folder
     from bidsbayes.io.templates import TemplateFiles
-    from bidsbayes.steps.anatomy import AnatomyPlan, segment_files
 
     plan = AnatomyPlan(arguments.t1w, arguments.t2w, TemplateFiles.find(arguments.space, arguments.template))
     saved = AnatomyFolder.of(arguments.out_dir, plan.t1w)

@@ -1,4 +1,4 @@
-"""Nipype interfaces. Each is a thin wrapper round a function in ``bidsbayes.steps``."""
+"""Nipype interfaces. Each is a thin wrapper round a function in ``bidsbayes.analyses``."""
 
 import os
 

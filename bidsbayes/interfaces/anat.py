@@ -5,13 +5,13 @@ from typing import Any
 
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
+from bidsbayes.analyses.anatomy.preprocess import preprocess_run
+from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, segment_files
 from bidsbayes.anat.template import TISSUES
+from bidsbayes.derivatives.folders import AnatomyFolder
 from bidsbayes.interfaces.base import Step, StepInputSpec
-from bidsbayes.io.results import AnatomyFolder
 from bidsbayes.io.runs import RunFiles
 from bidsbayes.io.templates import TemplateFiles
-from bidsbayes.steps.anatomy import AnatomyPlan, segment_files
-from bidsbayes.steps.preprocess import preprocess_run
 
 _OUTPUTS = {
     "labels_file": "labels",

@@ -5,13 +5,13 @@ from typing import Any
 
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
+from bidsbayes.analyses.dcm.evoked import fit_evoked_file
+from bidsbayes.analyses.dcm.fit import DCM_FILES, fit_models, read_runs, write_fits
+from bidsbayes.analyses.dcm.regions import extract_regions
+from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.dcm import DcmFit, load_models
 from bidsbayes.inputs.choices import DEFAULT_DRAWS
 from bidsbayes.interfaces.base import Step, StepInputSpec
-from bidsbayes.steps.dcm import DCM_FILES, fit_models, read_runs, write_fits
-from bidsbayes.steps.evoked import fit_evoked_file
-from bidsbayes.steps.plan import FitPlan
-from bidsbayes.steps.regions import extract_regions
 
 
 class _ExtractRegionsInputSpec(StepInputSpec):

@@ -5,6 +5,9 @@ from typing import Any
 
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
+from bidsbayes.analyses.subject.contrasts import map_contrast
+from bidsbayes.analyses.subject.designs import build_design
+from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.model import MapSettings, RunSettings
@@ -13,9 +16,6 @@ from bidsbayes.io.designs import save_design
 from bidsbayes.io.images import read_header
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.statsmodel import StatsModel, flag_model
-from bidsbayes.steps.contrasts import map_contrast
-from bidsbayes.steps.designs import build_design
-from bidsbayes.steps.likelihoods import fit_run_file, pool_run_files
 
 
 class _RunInputSpec(StepInputSpec):

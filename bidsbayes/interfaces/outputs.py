@@ -5,10 +5,10 @@ from typing import Any
 
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
+from bidsbayes.analyses.subject.evidence import compare_plans
+from bidsbayes.analyses.subject.plan import FitPlan
+from bidsbayes.analyses.subject.publish import MappedContrast, publish_dcm, publish_fit
 from bidsbayes.interfaces.base import Step, StepInputSpec
-from bidsbayes.steps.evidence import compare_plans
-from bidsbayes.steps.plan import FitPlan
-from bidsbayes.steps.publish import MappedContrast, publish_dcm, publish_fit
 
 
 class _PublishFitInputSpec(StepInputSpec):

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from nibabel.affines import voxel_sizes
 
 from bidsbayes.anat.volume import Volume
+from bidsbayes.derivatives.folders import AnatomyFolder
 from bidsbayes.inputs.confounds import MOTION
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.names import entities_of, stem_of
-from bidsbayes.io.results import AnatomyFolder
 from bidsbayes.reports.canvas import WIDTH_INCHES, Picture, to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.page import drawing, write_page

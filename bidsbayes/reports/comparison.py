@@ -10,9 +10,9 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from bidsbayes import __version__
+from bidsbayes.derivatives.folders import EvidenceFolder, FitFolder, SelectionFolder
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
-from bidsbayes.io.results import EvidenceFolder, FitFolder, SelectionFolder
 from bidsbayes.reports.canvas import Picture, shortened, to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.glm_figures import evidence_figure

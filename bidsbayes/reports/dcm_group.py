@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bidsbayes.derivatives.records import read_record
 from bidsbayes.io.files import load_table
-from bidsbayes.io.records import read_record
 from bidsbayes.reports.canvas import WIDTH_INCHES, Picture, shortened, to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.dcm_figures import SURE, colour_of, comparison_figure, network_figure

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from nibabel.affines import apply_affine
 
+from bidsbayes.derivatives.folders import DcmGroupFolder, GroupFolder, SelectionFolder
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
-from bidsbayes.io.results import DcmGroupFolder, GroupFolder, SelectionFolder
 from bidsbayes.reports import glm_figures
 from bidsbayes.reports.canvas import BLUE, RED, WIDTH_INCHES, Picture, shortened, to_picture
 from bidsbayes.reports.citations import references

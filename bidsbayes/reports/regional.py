@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import leaves_list, linkage
 
+from bidsbayes.derivatives.folders import GroupFolder
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
-from bidsbayes.io.results import GroupFolder
 from bidsbayes.reports.canvas import BLUE, WIDTH_INCHES, shortened, to_picture
 from bidsbayes.reports.methods import applied_threshold
 from bidsbayes.reports.slices import Row, Slicer

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from bidsbayes.derivatives.folders import AnatomyFolder, DcmFolder, EvidenceFolder, FitFolder, report_file
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import stem_of
-from bidsbayes.io.results import AnatomyFolder, DcmFolder, EvidenceFolder, FitFolder, report_file
 from bidsbayes.reports import glm_figures
 from bidsbayes.reports.anatomy import anatomy_section, preprocessing_sections
 from bidsbayes.reports.canvas import to_picture

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from nipype import IdentityInterface, Merge, Node, Workflow
 
+from bidsbayes.analyses.anatomy.plan import RawSubject, head_memory_gb, run_memory_gb
 from bidsbayes.interfaces import PreprocessRun, Segment, SubjectReport
 from bidsbayes.io.templates import TemplateFiles
-from bidsbayes.steps.raw_plan import RawSubject, head_memory_gb, run_memory_gb
 from bidsbayes.workflows.participant import REPORT_NODE, subject_wf_name
 
 

@@ -2,9 +2,9 @@
 
 from nipype import IdentityInterface, Node, Workflow
 
+from bidsbayes.analyses.dcm.plan import DcmPlan
+from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.interfaces import ExtractRegions, FitDcm
-from bidsbayes.steps.dcm_plan import DcmPlan
-from bidsbayes.steps.plan import FitPlan
 
 
 def init_dcm_wf(

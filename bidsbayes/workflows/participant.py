@@ -5,8 +5,8 @@ from pathlib import Path
 
 from nipype import IdentityInterface, Merge, Node, Workflow
 
+from bidsbayes.analyses.subject.plan import FitPlan, comparisons
 from bidsbayes.interfaces import CompareModels, PublishDcm, PublishFit, SubjectReport
-from bidsbayes.steps.plan import FitPlan, comparisons
 from bidsbayes.workflows.dcm import init_dcm_wf
 from bidsbayes.workflows.first_level import init_first_level_wf
 

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 from helpers import one
 
+from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.cli import app
 from bidsbayes.cli.dcm import main
 from bidsbayes.dcm.eigenvariate import eigenvariates
 from bidsbayes.inputs.errors import SubjectFaults
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.runs import Selection, find_runs
-from bidsbayes.steps.dcm_plan import DcmPlan
 
 STUDY = Path(__file__).parents[2] / "dcm/attention"
 FIRST = ("participant", "--participant-label", "01")

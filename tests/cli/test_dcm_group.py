@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from helpers import one
 
+from bidsbayes.analyses.demo import MODEL_FILE
 from bidsbayes.cli import app
 from bidsbayes.cli.dcm import main
 from bidsbayes.dcm import average_fits, compare_fits, fit_dcm, load_models, prune_fit, reduce_fit, simulate
 from bidsbayes.inference import compare_models
 from bidsbayes.io.spm_files import read_fit
-from bidsbayes.steps.demo import MODEL_FILE
 
 GROUP = ("group", "--group-formula=diagnosis", "--site-column=site")
 OPTIONAL = """

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bidsbayes.analyses.dcm.evoked import fit_evoked_models
 from bidsbayes.cli.dcm import main
 from bidsbayes.dcm import Network, fit_evoked, fit_peb, load_models, reduce_fit, simulate_evoked
 from bidsbayes.dcm.evoked_ascent import EvokedLandscape
@@ -20,7 +21,6 @@ from bidsbayes.inference.mixtures import Mixture
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.io.dcm_fits import load_fits, save_fits
 from bidsbayes.io.evoked import read_evoked
-from bidsbayes.steps.evoked import fit_evoked_models
 
 STUDY = Path(__file__).parents[2] / "dcm/mismatch"
 KINDS = (("forward", "a", "b"), ("backward", "b", "a"))

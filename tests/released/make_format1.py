@@ -14,8 +14,8 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.demo import write_demo_study
 from bidsbayes.cli import app, dcm
-from bidsbayes.steps.demo import write_demo_study
 
 NEUTRAL_FOLDER = "/project"
 FACE, HOUSE = "trial_type.face", "trial_type.house"

@@ -13,11 +13,11 @@ import pytest
 from helpers import one, values
 
 from bidsbayes.cli import app, ppm
+from bidsbayes.derivatives.folders import report_file
+from bidsbayes.derivatives.records import read_record
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.files import load_table
 from bidsbayes.io.likelihoods import load_likelihood
-from bidsbayes.io.records import read_record
-from bidsbayes.io.results import report_file
 from bidsbayes.statsmodel.schema import read_stats_model
 
 pytestmark = pytest.mark.usefixtures("unrendered")

@@ -4,12 +4,12 @@ import pytest
 from helpers import contrast, model_file, node
 from nilearn.glm.first_level import compute_regressor, make_first_level_design_matrix
 
+from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.glm.design import response
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.statsmodel import read_stats_model
 from bidsbayes.statsmodel.instructions import parse_instruction, transform
 from bidsbayes.statsmodel.variables import Namespace, Variable
-from bidsbayes.steps.designs import build_design
 
 N_SCANS, TIMES = 150, 1 + 2.0 * np.arange(150)
 RNG = np.random.default_rng(0)

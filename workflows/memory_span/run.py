@@ -13,10 +13,10 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.demo import describe_study, write_run
 from bidsbayes.cli.app import main as bidsbayes
 from bidsbayes.simulate.localiser import template_anatomy
 from bidsbayes.simulate.memory import regions, simulate_memory_run
-from bidsbayes.steps.demo import describe_study, write_run
 
 MODELS = sorted(Path(__file__).parent.glob("model-*_smdl.json"))
 

@@ -43,7 +43,7 @@ timeout 60 sh -c 'until sinfo --noheader --states idle | grep -q idle; do sleep 
 count=${1:-8}
 python -c "
 from pathlib import Path
-from bidsbayes.steps.demo import write_demo_study
+from bidsbayes.analyses.demo import write_demo_study
 write_demo_study(Path('study'), n_subjects=$count, n_runs=1, voxel_size=12, n_sites=4)"
 SECONDS=0
 CPUS=1 PER_JOB=${2:-4} BIDSBAYES=${BIDSBAYES:-bidsbayes} "$here/submit.sh" study out --contrast 'faces=face - house' \

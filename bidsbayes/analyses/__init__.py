@@ -1,0 +1,1 @@
+"""Jobs from files to files, free of Nipype. Each pipeline has a folder."""

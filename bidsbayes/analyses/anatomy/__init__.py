@@ -1,0 +1,1 @@
+"""Segmentation, and the preprocessing of raw runs."""

@@ -1,0 +1,1 @@
+"""The people and visits of a group analysis, and their saved results."""

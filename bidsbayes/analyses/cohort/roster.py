@@ -1,0 +1,253 @@
+"""Who is in a group analysis, with which covariates, and who is left out and why."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bidsbayes.derivatives.subject_maps import SavedRun
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, naming, suggest
+from bidsbayes.inputs.events import check_spellings
+from bidsbayes.inputs.formula import FormulaDesign, formula_design, parse_formula
+from bidsbayes.inputs.model import DatasetSettings
+from bidsbayes.inputs.people import DATASET, People
+from bidsbayes.inputs.tables import column_key
+from bidsbayes.inputs.text import read_text
+from bidsbayes.io.names import describes, entities_of
+from bidsbayes.statsmodel.schema import US, Node, StatsModel
+from bidsbayes.statsmodel.upper_design import design_of, node_design
+from bidsbayes.statsmodel.variables import same_label
+
+
+class Person(NamedTuple):
+    """A subject. ``dataset`` names its folder of results, if there are several."""
+
+    dataset: str
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset}/sub-{self.label}".removeprefix("/")
+
+
+# A person, the part of its data that is left out, and why.
+LeftOut = tuple[Person, str, str]
+Visits = Mapping[Person, Sequence[str]]
+# What a node may filter or group by, other than columns of the tables of participants.
+_ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "space": "space"}
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The people in an analysis, in the order of its design, and a table of what was left out."""
+
+    people: list[Person]
+    design: FormulaDesign
+    sites: list[str] | None
+    left_out: pd.DataFrame
+
+
+class Roster:
+    """The rules by which a Dataset node chooses people and runs, and its design for them.
+
+    Parameters
+    ----------
+    folders : each folder of results, by its name if there are several and by ``""`` if there is one
+    """
+
+    def __init__(
+        self, bids_dir: Path, folders: Mapping[str, Path], model: StatsModel, node: Node, subjects: Sequence[str] = ()
+    ) -> None:
+        self.folders, self.node, edge = folders, node, model.edge_to(node)
+        self.settings = settings = DatasetSettings.model_validate(node.Model.Software.get(US, {}))
+        self._terms = None if settings.group_formula is None else parse_formula(settings.group_formula)
+        self._filter = {key: labels for key, labels in (edge.Filter if edge else {}).items() if key != "contrast"}
+        self._inputs = {key: np.ravel(labels).tolist() for key, labels in model.Input.items() if key in _ENTITIES}
+        for key in {"run", "subject"} & set(node.GroupBy) | {"run"} & set(self._filter):
+            raise InputError(f"The Dataset node '{node.Name}' pools people, so it cannot choose or group by {key}.")
+        self._subjects = {label.removeprefix("sub-") for label in subjects}
+        self._tables = {}
+        for name, folder in folders.items():
+            own = (folder / "participants.tsv").is_file() and (
+                bool(name) or not (bids_dir / "participants.tsv").is_file()
+            )
+            self._tables[name] = People(folder if own else bids_dir, None if own else name)
+        self._rules = {text: _parse_rule(text) for item in settings.exclude for text in _listed(item)}
+        self._used: set[str] = set()
+
+    def selects(self, person: Person, entities: Mapping[str, str] | None = None) -> bool:
+        """Whether ``--participant-label``, the model's ``Input`` and the node's edge allow a person, or a result."""
+        entities = entities or {"sub": person.label}
+        return (not self._subjects or person.label in self._subjects) and all(
+            any(label == "*" or same_label(label, entities[short]) for label in query[key])
+            for query in (self._inputs, self._filter)
+            for key, short in _ENTITIES.items()
+            if key in query and short in entities
+        )
+
+    def reason_against(self, person: Person, run: SavedRun) -> str | None:
+        """Why a run is left out, if it is."""
+        matching = [
+            text
+            for text, (dataset, rule) in self._rules.items()
+            if dataset in ("", person.dataset) and describes(rule, run.entities)
+        ]
+        for text in matching:
+            if (
+                not self._rules[text][0]
+                and sum((folder / f"sub-{person.label}").is_dir() for folder in self.folders.values()) > 1
+            ):
+                raise UsageError(f"Several folders have a sub-{person.label}. Exclude it as '{person.dataset}/{text}'.")
+        self._used.update(matching)
+        if matching:
+            return "excluded by the user"
+        if (limit := self.settings.max_fd) is not None and run.motion is None:
+            raise InputError(f"{person} has no saved motion, so --max-fd cannot be applied. Use --exclude.")
+        if limit is not None and run.motion is not None and run.motion > limit:
+            return f"mean framewise displacement {run.motion:.3g} mm is above {limit:g} mm"
+        return None
+
+    def check_rules(self, known: Sequence[Person]) -> None:
+        """Refuse an exclusion or a label that names nothing, since it is probably misspelt."""
+        listed = {
+            *(person.label for person in known),
+            *(label for table in self._tables.values() for label in table.listed),
+        }
+        for text, (_, rule) in self._rules.items():
+            if text not in self._used and not (
+                rule["sub"] in listed and (len(rule) == 1 or Person("", rule["sub"]) not in known)
+            ):
+                raise UsageError(f"--exclude names '{text}', which matches no result. {suggest(text, map(str, known))}")
+        for label in self._subjects - listed:
+            raise NothingSelectedError(f"There are no results for sub-{label}. {suggest(label, sorted(listed))}")
+
+    def cohorts(self, visits: Visits, left_out: Sequence[LeftOut], *, mean: bool = False) -> dict[str, Cohort]:
+        """A cohort for each of the node's subgroups, by name. With ``mean``, the design is only a constant."""
+        left_out = [*left_out, *self._absent({*visits, *(person for person, *_ in left_out)})]
+        keys = [
+            key for key in dict.fromkeys([*self.node.GroupBy, *self._filter]) if key not in (*_ENTITIES, "contrast")
+        ]
+        table, people = self._complete(self._table(keys, visits, as_text=keys), visits, left_out), list(visits)
+        groups: dict[str, dict[Person, Sequence[str]]] = {} if keys else {"": {}}
+        for person, row in zip((people[index] for index in table.index), table.to_numpy(), strict=True):
+            values = dict(zip(keys, row, strict=True))
+            if all(
+                any(same_label(values[key], label) for label in self._filter.get(key, [values[key]])) for key in keys
+            ):
+                name = ", ".join(f"{key} {values[key]}" for key in keys if key in self.node.GroupBy)
+                groups.setdefault(name, {})[person] = visits[person]
+            else:
+                left_out.append((person, "all", "the edge's filter does not pass it"))
+        return {name: self._cohort(group, list(left_out), mean) for name, group in (groups or {"": {}}).items()}
+
+    def _absent(self, seen: set[Person]) -> Iterator[LeftOut]:
+        """Those who are listed as participants or have a folder, and have no results."""
+        for name, table in self._tables.items():
+            roots = [self.folders[name], *[table.root] * (len(self.folders) == 1)]
+            folders = [path.name[4:] for root in roots for path in sorted(root.glob("sub-*/"))]
+            shared = len(self.folders) > 1 and table.root != self.folders[name]
+            for person in (Person(name, label) for label in dict.fromkeys([*table.listed, *folders])):
+                if (
+                    person not in seen
+                    and self.selects(person)
+                    and not (shared and person.label in {p.label for p in seen})
+                ):
+                    started = any((self.folders[name] / f"sub-{person.label}").glob("**/*.*"))
+                    seen.add(person)
+                    yield (
+                        person,
+                        "all",
+                        "its results are unfinished, or of another task" if started else "it has no results",
+                    )
+
+    def _table(self, names: Iterable[str], visits: Visits, as_text: Sequence[str | None]) -> pd.DataFrame:
+        columns = {name: self._column(name, visits, name in as_text) for name in names}
+        return pd.DataFrame(columns, index=range(len(visits)))
+
+    def _complete(self, table: pd.DataFrame, visits: Visits, left_out: list[LeftOut]) -> pd.DataFrame:
+        """The rows that have every value. The others stop the run, or join ``left_out``."""
+        rows = zip(visits, table.isna().to_numpy(bool), strict=True)
+        gaps = {person: listing(table.columns[row]) for person, row in rows if row.any()}
+        if gaps and self.settings.missing == "stop":
+            named = listing((f"{person} has no {gap}" for person, gap in gaps.items()), 10)
+            raise InputError(
+                f"Values are missing from the tables of participants: {named}. Fill them in, or pass "
+                "'--missing drop' to leave those subjects out."
+            )
+        left_out += [(person, "all", f"it has no {gap}") for person, gap in gaps.items()]
+        return table.dropna()
+
+    def _cohort(self, visits: Visits, left_out: list[LeftOut], mean: bool) -> Cohort:
+        site = self.settings.site_column or (DATASET if len(self.folders) > 1 else None)
+        terms = [] if mean else self._terms
+        names = list(dict.fromkeys(name for term in terms or () for name in term))
+        if site and column_key(site) in map(column_key, names):
+            raise UsageError(
+                f"'{site}' is the site, which has its own means and variances. Remove it from the formula."
+            )
+        table = self._table(filter(None, [*names, site]), visits, [site])
+        if terms is None and visits:
+            table = pd.concat([table, self._node_matrix(visits)], axis=1)
+        table = self._complete(table, visits, left_out)
+        visits = {person: own for index, (person, own) in enumerate(visits.items()) if index in table.index}
+        if len(table) < 3:
+            reasons = listing((f"{person}: {reason}" for person, _, reason in left_out), 5)
+            raise NothingSelectedError(
+                f"A group needs at least 3 subjects, but {len(table)} have results. Left out: {reasons}."
+            )
+        if terms is None:
+            # Means and spreads must be those of the people who remain.
+            design = node_design(self.node, self._node_matrix(visits))
+        else:
+            design = formula_design(terms, table.reset_index(drop=True))
+        return Cohort(
+            list(visits),
+            design,
+            [*map(str, self._column(site, visits, True))] if site else None,
+            pd.DataFrame([(str(person), *rest) for person, *rest in left_out], columns=["subject", "part", "reason"]),
+        )
+
+    def _node_matrix(self, visits: Visits) -> pd.DataFrame:
+        known = [name for table in self._tables.values() for name in table.columns]
+        with naming(f"The node '{self.node.Name}'"):
+            return design_of(self.node, known, lambda name: self._column(name, visits, False), len(visits))
+
+    def _column(self, name: str, visits: Visits, as_text: bool) -> list[object]:
+        if name == DATASET and len(self.folders) > 1:
+            return [person.dataset for person in visits]
+        values: dict[Person, object] = {}
+        owners: dict[tuple[Path, str], str] = {}
+        for dataset, table in self._tables.items():
+            own = {person.label: sessions for person, sessions in visits.items() if person.dataset == dataset}
+            for label in own:
+                if owners.setdefault((table.root, label), dataset) != dataset and not table.has_datasets:
+                    raise InputError(
+                        f"Several folders have a sub-{label}. Give each its own participants.tsv, or add a column "
+                        f"'{DATASET}' with the folders' names to the one in {table.root}."
+                    )
+            if own:
+                values |= {
+                    Person(dataset, label): value for label, value in table.column(name, own, as_text=as_text).items()
+                }
+        if len({isinstance(value, str) for value in values.values() if pd.notna(value)}) > 1:
+            raise InputError(f"'{name}' holds numbers in some folders' tables and labels in others. Code it alike.")
+        check_spellings((value for value in values.values() if isinstance(value, str)), f"The column '{name}'")
+        return [values[person] for person in visits]
+
+
+def _listed(item: str) -> list[str]:
+    """An item of ``--exclude`` is a name, or a file with one name at the start of each line."""
+    if not Path(item).is_file():
+        return item.replace(",", " ").split()
+    firsts = (re.split(r"[\s,;]", line.strip())[0].strip('"') for line in read_text(Path(item)).splitlines())
+    return [
+        first for first in firsts if first and first[0] != "#" and column_key(first) not in ("participantid", "subject")
+    ]
+
+
+def _parse_rule(text: str) -> tuple[str, dict[str, str]]:
+    dataset, _, name = text.rpartition("/")
+    return dataset, entities_of(f"sub-{name.removeprefix('sub-')}")

@@ -1,0 +1,91 @@
+"""Planning the DCM of a BIDS study: what can be checked before any series is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bidsbayes.analyses.subject.timing import sidecar_number
+from bidsbayes.dcm import Network
+from bidsbayes.dcm.balloon import Scanner, combined_echo_time
+from bidsbayes.dcm.inputs import conditions_of, require_conditions
+from bidsbayes.dcm.model_space import models_of
+from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
+from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.io.images import read_header
+from bidsbayes.io.names import entities_of, file_labels
+from bidsbayes.io.runs import NATIVE, RunFiles
+
+_OWN_SPACES = (NATIVE, "T1w", "anat")
+
+
+@dataclass(frozen=True)
+class DcmPlan:
+    """A model file, its models, and its label in file names."""
+
+    file: Path
+    space: ModelFile
+    models: tuple[Network, ...]
+    label: str
+
+    @classmethod
+    def read(cls, path: Path) -> DcmPlan:
+        """Read a model file, all of whose regions must say where they are."""
+        space = read_model_file(path)
+        for name, region in space.regions.items():
+            if not region.model_fields_set:
+                raise InputError(
+                    f"{path}: the region '{name}' has no place. In place of the list of names, write lines like "
+                    f"regions.{name} = {{ sphere = [0, -93, 18], radius = 8 }}"
+                )
+            if image := region.mask or region.atlas:
+                read_header(path.parent / image)
+        return cls(path.resolve(), space, tuple(models_of(space, path).values()), file_labels([path.stem])[path.stem])
+
+    @property
+    def conditions(self) -> set[str]:
+        """The trial types that any model's inputs are made of."""
+        return {name for model in self.models for names in conditions_of(model) for name in names}
+
+    def check_conditions(self, available: list[str]) -> None:
+        """Refuse models that need other conditions than these."""
+        with naming(self.file):
+            for model in self.models:
+                require_conditions(model, available)
+
+    def check_fit(self, runs: Sequence[RunFiles], contrasts: Sequence[str]) -> None:
+        """Refuse regions that are in another space than the runs, or that need a contrast which is not mapped."""
+        actual = runs[0].entities.get("space", NATIVE)
+        if self.space.space != actual and (self.space.space or actual in _OWN_SPACES):
+            raise InputError(
+                f"{self.file}: its regions are in the space {self.space.space or 'of a template'}, but "
+                f"{runs[0].bold.name} is in '{actual}'. Choose other runs with --space or, if the regions are in "
+                f'that space, write space = "{actual}".'
+            )
+        for name, region in self.space.regions.items():
+            entities = entities_of(region.mask or region.atlas or "")
+            if (drawn := entities.get("space", entities.get("tpl", actual))) != actual:
+                raise InputError(f"{self.file}: the image of '{name}' is in {drawn}, but the runs are in {actual}.")
+            for contrast in filter(None, (region.peak, region.active)):
+                if contrast not in contrasts:
+                    raise InputError(
+                        f"{self.file}: the region '{name}' needs the contrast '{contrast}'. Name a condition, or "
+                        f"add it with --contrast. {suggest(contrast, contrasts)}"
+                    )
+        for run in runs:
+            self.scanner_of(run)
+
+    def scanner_of(self, run: RunFiles) -> tuple[float | None, float | None]:
+        """A run's echo time and field strength: its sidecar's, or else the model file's, or else its echoes'."""
+        stated = {"EchoTime": self.space.echo_time, "MagneticFieldStrength": self.space.field_strength}
+        for key in stated:
+            if key in run.metadata and not isinstance(run.metadata[key], list):
+                stated[key] = sidecar_number(run.metadata[key], key, run.bold)
+        echo_time, field_strength = stated.values()
+        echoes = run.metadata.get("EchoTime")
+        if echo_time is None and isinstance(echoes, list):
+            times = [sidecar_number(time, "EchoTime", run.bold) for time in echoes]
+            with naming(run.bold):
+                echo_time = combined_echo_time(times, field_strength)
+        with naming(run.bold):
+            Scanner.checked(echo_time, field_strength)
+        return echo_time, field_strength

@@ -1,0 +1,104 @@
+"""Regional series from a subject's runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bidsbayes.analyses.dcm.plan import DcmPlan
+from bidsbayes.analyses.subject.likelihoods import read_percent_series
+from bidsbayes.analyses.subject.plan import FitPlan
+from bidsbayes.analyses.subject.run_plan import plan_design
+from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
+from bidsbayes.glm import VoxelClass
+from bidsbayes.glm.design import DERIVATIVES
+from bidsbayes.inputs.dcm_file import Region
+from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.io.designs import save_design
+from bidsbayes.io.files import write_table
+from bidsbayes.io.images import read_volume
+from bidsbayes.spatial.grid import MaskedGrid
+
+ContrastFiles = Mapping[str, Mapping[str, Path | str]]
+
+
+def region_voxels(region: Region, grid: MaskedGrid, folder: Path, contrasts: ContrastFiles) -> np.ndarray:
+    """Which of the grid's voxels are in a region. Images are found from ``folder``, and matched in world space."""
+
+    def contrast_map(name: str, kind: str) -> np.ndarray:
+        return read_volume(Path(contrasts[name][kind])).get_fdata()[grid.mask]
+
+    if region.sphere is not None:
+        allowed = np.ones(len(grid.positions), bool)
+        chosen = grid.distances(region.sphere) <= (region.within if region.peak else region.radius)
+    else:
+        image = read_volume(folder / str(region.mask or region.atlas))
+        values = grid.nearest(image)
+        # Half of its largest value is the edge of a probabilistic mask.
+        edge = min(1.0, np.nanmax(image.dataobj)) / 2
+        allowed = chosen = np.isin(np.rint(values), region.label) if region.atlas else values > max(edge, 0)
+    if not chosen.any():
+        raise InputError("it has no voxel inside the brain mask. Check its place, and its space.")
+    if region.peak:
+        effect, variance = (contrast_map(region.peak, kind)[chosen] for kind in ("effect", "variance"))
+        certainty = np.divide(effect, np.sqrt(variance), out=np.full(len(effect), -np.inf), where=variance > 0)
+        chosen = allowed & (grid.distances(grid.positions[chosen][np.argmax(certainty)]) <= region.radius)
+    if region.active:
+        chosen = chosen & (contrast_map(region.active, "classes") == VoxelClass.ACTIVATED)
+        if not chosen.any():
+            raise InputError(
+                f"none of its voxels is activated by '{region.active}'. Lower --effect-threshold or --probability, "
+                "or use 'peak' in place of 'active'."
+            )
+    return chosen
+
+
+def extract_regions(
+    plan: FitPlan, dcm: DcmPlan, contrasts: ContrastFiles, folder: Path
+) -> tuple[list[Path], list[Path], Path]:
+    """Write each run's adjusted eigenvariates and their confounds, and a table of the regions.
+
+    Conditions that are no input of any model are confounds, as the design's nuisance columns are.
+    """
+    masks = [read_volume(Path(str(run.files.mask))) for run in plan.runs]
+    grid = MaskedGrid(np.all([mask.get_fdata() > 0 for mask in masks], axis=0), masks[0].affine)
+    members = {}
+    for name, region in dcm.space.regions.items():
+        with naming(f"The region '{name}' of {dcm.file.name} is empty"):
+            members[name] = region_voxels(region, grid, dcm.file.parent, contrasts)
+    overlap = np.sum(list(members.values()), axis=0)
+    grid, members = grid.restricted(overlap > 0), {name: inside[overlap > 0] for name, inside in members.items()}
+
+    runs, confound_files, usable = [], [], np.ones(len(grid.positions), bool)
+    for number, run in enumerate(plan.runs, start=1):
+        design = plan_design(run.files, plan.model)[1].design.matrix
+        interest = [
+            f"{start}{name}{ending}"
+            for start in ("", "trial_type.")
+            for name in dcm.conditions
+            for ending in ("", *(f"_{kind}" for kind in DERIVATIVES))
+        ]
+        nuisance = design.drop(columns=interest, errors="ignore")
+        series = read_percent_series(run.files.bold, grid.mask_image(), run.censored, per_voxel=True)[1]
+        usable &= series.std(axis=0) > 0
+        runs.append(
+            adjusted_series(series.astype(float), design.filter(items=interest).to_numpy(), nuisance.to_numpy())
+        )
+        confound_files.append(folder / f"confounds{number}.tsv")
+        save_design(confound_files[-1], nuisance)
+
+    columns, rows = {}, []
+    for name, inside in members.items():
+        if not (inside := inside & usable).any():
+            raise InputError(f"The region '{name}' of {dcm.file.name} is empty: all of its voxels are constant.")
+        columns[name], share = eigenvariates([series[:, inside] for series in runs])
+        centre = grid.positions[inside].mean(axis=0)
+        shared = np.count_nonzero(overlap[overlap > 0][inside] > 1)
+        rows.append((name, inside.sum(), shared, *centre, share))
+    series_files = [folder / f"timeseries{number}.tsv" for number in range(1, len(runs) + 1)]
+    for index, path in enumerate(series_files):
+        save_design(path, pd.DataFrame({name: column[index] for name, column in columns.items()}))
+    header = ["region", "voxels", "shared_voxels", "x", "y", "z", "first_component_percent"]
+    write_table(folder / "regions.tsv", pd.DataFrame(rows, columns=header))
+    return series_files, confound_files, folder / "regions.tsv"

@@ -1,0 +1,1 @@
+"""Group maps of effects, and of which model explains each voxel."""

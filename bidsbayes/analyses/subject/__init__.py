@@ -1,0 +1,1 @@
+"""One subject's GLM: the plan, designs, likelihoods, maps, and their saving."""

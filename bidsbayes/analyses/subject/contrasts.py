@@ -1,0 +1,133 @@
+"""Contrast maps, from a saved likelihood."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bidsbayes.analyses.map_files import write_evidence, write_maps
+from bidsbayes.derivatives.folders import CONTRAST_FILES, EVIDENCE_FILES
+from bidsbayes.glm import GlmFit
+from bidsbayes.glm.estimates import Estimate
+from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
+from bidsbayes.inference.chains import Sampler
+from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
+from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.model import MapSettings
+from bidsbayes.io.images import open_image
+from bidsbayes.io.likelihoods import load_likelihood
+from bidsbayes.spatial import MapLikelihood
+from bidsbayes.spatial.evidence import scores_of
+from bidsbayes.spatial.grid import MaskedGrid
+from bidsbayes.statsmodel.modulators import ModulatorSds, contrast_sd
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A contrast's name, its label in file names, what it estimates, and the nodes whose result it is."""
+
+    name: str
+    label: str
+    estimate: Estimate
+    nodes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def named_weights(contrast: ContrastLike, conditions: Sequence[str]) -> dict[str, float]:
+    """The weights that are not zero, by condition."""
+    weights = contrast_weights(contrast, conditions)
+    return {name: float(weight) for name, weight in zip(conditions, weights, strict=True) if weight}
+
+
+def resolve_contrasts(
+    expressions: Mapping[str, str], conditions: Mapping[str, Sequence[str]]
+) -> tuple[list[dict[str, dict[str, float]]], list[str]]:
+    """For each fit, given its conditions, the weights of the expressions that it can estimate.
+
+    A fit that lacks a condition, as one of another task does, skips the contrast with a note. A contrast
+    that no fit can estimate is an error.
+    """
+    everything = list(dict.fromkeys(name for names in conditions.values() for name in names))
+    resolved: list[dict[str, dict[str, float]]] = [{} for _ in conditions]
+    notes = []
+    for name, expression in expressions.items():
+        weights = named_weights(expression, everything)
+        for found, (fit, names) in zip(resolved, conditions.items(), strict=True):
+            if absent := [condition for condition in weights if condition not in names]:
+                notes.append(f"{fit} has no condition '{absent[0]}', so it skips the contrast '{name}'.")
+            else:
+                found[name] = weights
+        if not any(name in found for found in resolved):
+            raise InputError(f"No subject has all conditions of the contrast '{name}' in one session and task.")
+    return resolved, notes
+
+
+def read_tissues(paths: Sequence[Path], grid: MaskedGrid) -> np.ndarray:
+    """Tissue probabilities ``(C, N)`` on a fit's grid, from 3D or 4D files."""
+    parts = []
+    for path in paths:
+        with open_image(path) as image:
+            parts.append(grid.sample(image))
+    return np.vstack(parts)
+
+
+def map_contrast(
+    likelihood: Likelihood,
+    contrast: ContrastLike | Estimate,
+    label: str,
+    settings: MapSettings,
+    folder: Path,
+    *,
+    runs: Sequence[Path] = (),
+    tissues: Sequence[Path] = (),
+    modulator_sds: ModulatorSds | None = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+) -> tuple[dict[str, Path], dict[str, Any]]:
+    """Write a contrast's files into a working folder. Returns them, and a summary.
+
+    An estimate of only some runs needs the likelihood file of each of the ``runs``.
+    """
+    estimate = contrast if isinstance(contrast, Estimate) else Estimate.of(named_weights(contrast, likelihood.effects))
+    shares = read_tissues(tissues, likelihood.grid) if tissues and settings.prior == "tissue" else None
+    fit = GlmFit(
+        likelihood,
+        settings.prior,
+        seed,
+        n_threads,
+        shares,
+        Sampler.of(settings.inference, settings.draws, seed, n_threads),
+        settings.ppm,
+    )
+    settings, scaling = settings.for_modulator(contrast_sd(estimate.effects, modulator_sds or {}))
+    summary: dict[str, Any] = {
+        "Weights": estimate.weights,
+        "DegreesOfFreedom": likelihood.degrees_of_freedom,
+        "RandomSeed": seed,
+    }
+
+    def likelihood_of(chosen: tuple[int, ...] | None) -> Likelihood:
+        if chosen is None:
+            return likelihood
+        return pool_likelihoods(
+            [load_likelihood(runs[run]).within(likelihood.grid) for run in chosen], n_threads=n_threads
+        )
+
+    files = {
+        kind: folder / name.format(label)
+        for kind, name in (CONTRAST_FILES if estimate.test == "t" else EVIDENCE_FILES).items()
+    }
+    if estimate.is_plain:
+        written = write_maps(label, fit.contrast(estimate.weights), settings, files.__getitem__)
+        return files, summary | written | scaling
+    means, covariances = estimate.moments(likelihood_of)
+    summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
+    if estimate.test == "F":
+        largest_error = np.sqrt(np.einsum("nqq->nq", covariances).max(axis=1))
+        found = fit.any_effect_of(scores_of(means, covariances), largest_error)
+        written = write_evidence(found, settings, files.__getitem__)
+    else:
+        maps = fit.maps_of(MapLikelihood(means[:, 0], 1 / covariances[:, 0, 0], likelihood.null_maps))
+        written = write_maps(label, maps, settings, files.__getitem__)
+    return files, summary | written | scaling

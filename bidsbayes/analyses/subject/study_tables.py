@@ -1,0 +1,116 @@
+"""What a model needs to know of the whole study, beyond the runs that are being fitted."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from bidsbayes.analyses.subject.contrasts import named_weights
+from bidsbayes.analyses.subject.designs import RunDesign
+from bidsbayes.analyses.subject.run_plan import RunPlan
+from bidsbayes.inputs.errors import InputError, suggest
+from bidsbayes.inputs.events import EventsTable
+from bidsbayes.inputs.people import People
+from bidsbayes.inputs.tables import Table, column_key, read_table
+from bidsbayes.io.names import describes, entities_of
+from bidsbayes.io.runs import RunFiles
+from bidsbayes.statsmodel import StatsModel
+from bidsbayes.statsmodel.modulators import ModulatorSds, amplitude_moments, pooled_sds
+from bidsbayes.statsmodel.run_design import event_amplitudes
+from bidsbayes.statsmodel.subject_nodes import RunFacts
+from bidsbayes.statsmodel.variables import same_label
+
+
+class StudyTables:
+    """Other subjects' events, and the tables of scans, sessions and participants. All are read only when needed."""
+
+    def __init__(self, sources: Mapping[str, Path], runs: Sequence[RunFiles]) -> None:
+        self._root = list(sources.values())[-1]
+        self._tasks = {run.entities.get("task") for run in runs}
+
+    def _labels(self, column: str) -> Iterator[str]:
+        """A subject who made no errors must be fitted alike alone and with others, so all events have a say."""
+        for path in self._events_files(self._tasks):
+            with suppress(InputError):
+                yield from read_table(path, ["onset"]).labels(column).dropna().unique()
+
+    def _events_files(self, tasks: Container[str | None]) -> Iterator[Path]:
+        for level in ("", "sub-*/func/", "sub-*/ses-*/func/"):
+            paths = sorted(self._root.glob(f"{level}*_events.tsv"))
+            yield from (path for path in paths if entities_of(path).get("task") in tasks)
+
+    def modulator_sds(self, model: StatsModel, runs: Sequence[RunPlan]) -> ModulatorSds:
+        """The sds of the modulators of some runs of one task, over every subject's events of that task."""
+        own = pooled_sds(run.effects for run in runs)
+        if not any(own.values()):
+            return own
+        everyone = []
+        for path in self._events_files({runs[0].files.entities.get("task")}):
+            with suppress(InputError):
+                found = event_amplitudes(model, EventsTable.read(path))
+                everyone.append({name: amplitude_moments(values) for name, values in found.items()})
+        whole = pooled_sds(everyone)
+        return {name: sd and (whole.get(name) or sd) for name, sd in own.items()}
+
+    def resolve(
+        self, expressions: Mapping[str, str], model: StatsModel, runs: Sequence[RunPlan | RunDesign]
+    ) -> dict[str, dict[str, float]]:
+        """The weights of expressions of conditions."""
+        known = list(dict.fromkeys(name for run in runs for name in run.conditions))
+        try:
+            return {name: named_weights(text, known) for name, text in expressions.items()}
+        except InputError:
+            known = list(dict.fromkeys([*known, *(self._labels("trial_type") if model.settings.short_names else ())]))
+            return {name: named_weights(text, known) for name, text in expressions.items()}
+
+    def check_names(self, model: StatsModel, runs: Sequence[RunPlan | RunDesign]) -> None:
+        """Refuse a level or a condition that no run of the study has, since it is probably misspelt."""
+        known = dict.fromkeys(name for run in runs for name in run.conditions)
+        unseen = frozenset.intersection(*(run.absent for run in runs))
+        for name in model.run.named:
+            if model.effect_name(name) not in known and name not in model.run.Model.X:
+                if "." not in name:
+                    raise InputError(
+                        f"The model '{model.Name}' has a contrast of '{name}', which is in no design. "
+                        f"{suggest(name, known)}"
+                    )
+                unseen |= {(name.partition(".")[0], name.partition(".")[2])}
+        for column, level in sorted(unseen):
+            if not any(same_label(label, level) for label in self._labels(column)):
+                raise InputError(
+                    f"The model '{model.Name}' names the level '{level}' of '{column}', which no events file has. "
+                    f"{suggest(level, dict.fromkeys(self._labels(column)))}"
+                )
+
+    @cached_property
+    def _people(self) -> People:
+        return People(self._root)
+
+    def facts(self, runs: Sequence[RunPlan]) -> RunFacts:
+        """One fit's runs, as the nodes above them see them."""
+        entities = [run.files.entities for run in runs]
+        return RunFacts(
+            entities, [run.conditions for run in runs], partial(self._known, entities), partial(self._column, entities)
+        )
+
+    def _scans(self, subject: str) -> list[Table]:
+        paths = (path for level in ("", "ses-*/") for path in self._root.glob(f"sub-{subject}/{level}*_scans.tsv"))
+        return [read_table(path, ["filename"]) for path in paths]
+
+    def _known(self, runs: Sequence[Mapping[str, str]]) -> list[str]:
+        return [*(name for table in self._scans(runs[0]["sub"]) for name in table.columns), *self._people.columns]
+
+    def _column(self, runs: Sequence[Mapping[str, str]], name: str) -> list[object]:
+        """Each run's value, from ``scans.tsv`` or else from the tables of its session or subject."""
+        subject = runs[0]["sub"]
+        rows = [
+            (entities_of(file), value)
+            for table in self._scans(subject)
+            if name in table
+            for file, value in zip(table.labels("filename").fillna(""), table.labels(name), strict=True)
+            if "_bold." in file and isinstance(value, str)
+        ]
+        if rows or column_key(name) not in map(column_key, self._people.columns):
+            return [next((value for file, value in rows if describes(file, run)), None) for run in runs]
+        found = (self._people.column(name, {subject: [run.get("ses", "")]}).dropna() for run in runs)
+        return [values.iloc[0] if len(values) else None for values in found]

@@ -1,0 +1,1 @@
+"""The store that owns the output folder: its records, its files, and the one way to replace them."""

@@ -1,0 +1,165 @@
+"""Finding subjects' effect and variance maps: our own, or those of FitLins, nilearn and the like."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
+from bidsbayes.derivatives.output_folder import holds_our_results
+from bidsbayes.glm.estimates import Estimate
+from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.io.names import POOLED_ENTITIES, entities_of, stem_of
+from bidsbayes.statsmodel.modulators import ModulatorSds, recorded_sds
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """A run that can be left out: its entities, its mean framewise displacement in mm, and its own results."""
+
+    entities: Mapping[str, str]
+    motion: float | None = None
+    likelihood: Path | None = None
+    conditions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SavedMaps:
+    """One subject's results for one session and task.
+
+    Attributes
+    ----------
+    maps : for each contrast's name, the effect and variance files of its independent parts (one, if runs were pooled)
+    weights : each contrast's weights, and ``settings`` the model, for our own results
+    nodes : for each contrast, the nodes whose result it is, with the names that it has there
+    modulator_sds, effects : the modulators' sds; the conditions and modulators that each contrast is of
+    totals : if the maps are models' log evidences, those of the whole volume
+    """
+
+    entities: Mapping[str, str]
+    runs: tuple[SavedRun, ...]
+    maps: Mapping[str, Sequence[tuple[Path, Path | None]]]
+    weights: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    settings: Mapping[str, Any] | None = None
+    conditions: tuple[str, ...] = ()
+    nodes: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+    modulator_sds: ModulatorSds = field(default_factory=dict)
+    effects: Mapping[str, set[str]] = field(default_factory=dict)
+    totals: Mapping[str, float] = field(default_factory=dict)
+
+
+def find_maps(root: Path) -> list[SavedMaps]:
+    """Every subject's maps in a folder."""
+    if not holds_our_results(root):
+        return _foreign_maps(root)
+    fits = (fit for folder in sorted(root.glob("sub-*/")) for fit in FitFolder.finished(root, folder.name[4:]))
+    return [saved_maps(fit) for fit in fits]
+
+
+def find_evidence(root: Path) -> list[SavedMaps]:
+    """Every subject's maps of log evidence, by the models' names."""
+    if not holds_our_results(root):
+        return _foreign_evidence(root)
+    found = []
+    for saved in (
+        one for folder in sorted(root.glob("sub-*/")) for one in EvidenceFolder.finished(root, folder.name[4:])
+    ):
+        record = saved.record()
+        models = record["Models"]
+        found.append(
+            SavedMaps(
+                saved.entities,
+                _runs_of(record),
+                {name: [(saved.evidence_file(model["Label"]), None)] for name, model in models.items()},
+                settings={name: model["Design"] for name, model in models.items()} | {"--prior": record["Prior"]},
+                totals={name: model["Total"] for name, model in models.items()},
+            )
+        )
+    return found
+
+
+def find_dcms(root: Path, label: str) -> list[SavedMaps]:
+    """Every subject's fits of one model file."""
+    found = []
+    for saved in (one for folder in sorted(root.glob("sub-*/")) for one in DcmFolder.finished(root, folder.name[4:])):
+        if saved.entities["desc"] == label:
+            record = saved.record()
+            space = {key: value for key, value in record["ModelSpace"].items() if key != "families"}
+            files = {label: [(saved.path("dcm.npz"), None)]}
+            found.append(
+                SavedMaps(
+                    saved.entities, _runs_of(record), files, settings=record["Design"] | {"the DCM model file": space}
+                )
+            )
+    return found
+
+
+def _runs_of(record: Mapping[str, Any]) -> tuple[SavedRun, ...]:
+    return tuple(SavedRun(run["Entities"], run["MeanFramewiseDisplacement"]) for run in record["Runs"])
+
+
+def _foreign_evidence(root: Path) -> list[SavedMaps]:
+    """Files named as ours are, or SPM's own in ``sub-<label>/<model>/LogEv.nii``."""
+    named = [(entities_of(path), path) for path in root.rglob("sub-*_model-*_stat-logEvidence_*statmap.nii*")]
+    named += [
+        ({"sub": path.parts[-3][4:], "model": path.parent.name}, path) for path in root.glob("sub-*/*/LogEv.nii*")
+    ]
+    found: dict[str, dict[str, list[tuple[Path, Path | None]]]] = {}
+    for entities, path in sorted(named, key=lambda pair: pair[1]):
+        if "derivatives" not in path.relative_to(root).parts:
+            maps = found.setdefault(
+                stem_of({k: v for k, v in entities.items() if k not in ("model", "stat", "desc")}), {}
+            )
+            if (first := maps.setdefault(entities["model"], [(path, None)])[0][0]) != path:
+                raise InputError(f"{first} and {path} are versions of one map. Keep one.")
+    return [SavedMaps(entities_of(stem), (SavedRun(entities_of(stem)),), maps) for stem, maps in found.items()]
+
+
+def saved_maps(fit: FitFolder) -> SavedMaps:
+    """One of our own fits."""
+    record, sidecars = fit.record(), fit.contrasts()
+    runs = tuple(
+        SavedRun(run["Entities"], run["MeanFramewiseDisplacement"], path, tuple(run["Conditions"]))
+        for run, path in zip(record["Runs"], fit.run_likelihood_files(record), strict=True)
+    )
+    weights = {sidecar["Contrast"]: sidecar["Weights"] for sidecar in sidecars.values() if "Estimate" not in sidecar}
+    maps = {
+        sidecar["Contrast"]: [
+            (fit.contrast_file(label, "unshrunk_effect"), fit.contrast_file(label, "unshrunk_variance"))
+        ]
+        for label, sidecar in sidecars.items()
+        if sidecar["Contrast"] in weights | record["Nodes"]
+    }
+    # Weights cannot vouch for what a node makes of some runs, so then the nodes themselves must be the same.
+    nodes = [node for node in record["Model"]["Nodes"] if node["Level"] in ("Session", "Subject")]
+    settings = record["Design"] | {"Nodes": [node for node in nodes if node["Model"]["X"] != [1]]}
+    effects = {sidecar["Contrast"]: Estimate.of_sidecar(sidecar).effects for sidecar in sidecars.values()}
+    conditions, sds = tuple(record["Conditions"]), recorded_sds(record)
+    return SavedMaps(fit.entities, runs, maps, weights, settings, conditions, record["Nodes"], sds, effects)
+
+
+def _foreign_maps(root: Path) -> list[SavedMaps]:
+    """A subject's pooled map is used if there is one, and otherwise those of its runs."""
+    found: dict[tuple[str, str], list[Path]] = {}
+    for path in sorted(root.rglob("sub-*_stat-effect_*statmap.nii*")):
+        entities = entities_of(path)
+        if "contrast" in entities and "derivatives" not in path.relative_to(root).parts:
+            shared = {
+                key: value
+                for key, value in entities.items()
+                if key not in (*POOLED_ENTITIES, "contrast", "stat", "desc")
+            }
+            found.setdefault((stem_of(shared), entities["contrast"]), []).append(path)
+    saved = []
+    for (stem, contrast), paths in found.items():
+        paths = [path for path in paths if "run" not in entities_of(path)] or paths
+        if len({tuple(entities_of(path).get(key) for key in POOLED_ENTITIES) for path in paths}) < len(paths):
+            raise InputError(
+                f"{listing(paths, 4)} are versions of one map. Give the folder that holds just one of them."
+            )
+        variances = [path.with_name(path.name.replace("_stat-effect_", "_stat-variance_")) for path in paths]
+        parts = [(path, other if other.exists() else None) for path, other in zip(paths, variances, strict=True)]
+        saved.append(
+            SavedMaps(entities_of(stem), tuple(SavedRun(entities_of(path)) for path in paths), {contrast: parts})
+        )
+    return saved

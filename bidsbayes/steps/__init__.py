@@ -1,1 +1,0 @@
-"""Jobs from files to files. They know nothing of Nipype."""
