@@ -1,7 +1,5 @@
 """What a result was made from, so that work which is up to date need not be done again."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,12 +8,7 @@ from bidsbayes import __version__
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.text import read_json, require_file
 from bidsbayes.io.arrays import FORMAT_VERSION, check_format
-from bidsbayes.io.files import file_digest
-
-
-def digest(content: object) -> str:
-    """The SHA-256 of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+from bidsbayes.io.files import digest, file_digest
 
 
 def fingerprint(files: Iterable[Path], settings: object) -> dict[str, str]:

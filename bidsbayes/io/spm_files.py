@@ -18,11 +18,11 @@ from scipy.sparse import issparse
 from bidsbayes.dcm import DcmFit, Network
 from bidsbayes.dcm.fit import explained_percent
 from bidsbayes.dcm.spm_search import SpmOptions
-from bidsbayes.derivatives.records import digest
 from bidsbayes.inference import Gaussian, kl_divergence
 from bidsbayes.inputs.choices import Conventions
 from bidsbayes.inputs.errors import InputError, listing, naming
 from bidsbayes.inputs.text import require_file
+from bidsbayes.io.files import digest
 
 # SPM.mat holds this many bins of each input from before the first scan.
 _LEADING_BINS = 32
