@@ -1,5 +1,6 @@
 """The spatial-prior GLM, from images to contrasts."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,14 @@ import pandas as pd
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
+from bidsbayes.glm.bad_scans import BadScans, fill_scans, find_bad_scans, with_censoring
 from bidsbayes.glm.estimability import check_design, independent_rows
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.glm.ppm import ContrastMaps
 from bidsbayes.glm.series import check_bold_shape, masked_series
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.chains import Sampler
-from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, BadScanRule, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError, suggest
 from bidsbayes.spatial import MapLikelihood
@@ -26,6 +28,8 @@ from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
 from bidsbayes.spatial.protected import protect
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, eq=False)
 class GlmFit:
@@ -33,6 +37,11 @@ class GlmFit:
 
     Priors on the separate effects would shrink a rare condition more than a common one, and so invent a
     difference between them.
+
+    Attributes
+    ----------
+    bad_scans : tuple of BadScans
+        For each run, the scans that ``fit_glm`` found to be bad, and censored.
     """
 
     likelihood: Likelihood
@@ -42,6 +51,7 @@ class GlmFit:
     tissues: np.ndarray | None = None
     sampler: Sampler | None = None
     ppm: PpmName = "protected"
+    bad_scans: tuple[BadScans, ...] = ()
 
     def __post_init__(self) -> None:
         check_prior(self.prior, self.ppm)
@@ -124,6 +134,7 @@ def fit_glm(
     ppm: PpmName = "protected",
     tissues: Sequence[Image] = (),
     ar_order: int = 3,
+    bad_scans: BadScanRule = "censor",
     inference: Inference = "vb",
     n_draws: int = DEFAULT_DRAWS,
     seed: int = 0,
@@ -131,7 +142,7 @@ def fit_glm(
 ) -> GlmFit:
     """Fit a GLM with AR noise and a spatial prior (Penny et al. 2005, NeuroImage 24:350).
 
-    Data and design are used as given: nothing is scaled, filtered, smoothed or added.
+    Data and design are used as given: nothing is scaled, filtered or smoothed. Only bad scans are censored.
 
     Parameters
     ----------
@@ -143,6 +154,8 @@ def fit_glm(
     ppm : ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is
     tissues : for the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid
     ar_order : the order of the noise's autoregression; 0 is ordinary least squares
+    bad_scans : ``"censor"`` leaves out blank, non-finite and grossly outlying scans, and lists them in the log and
+        in the fit's ``bad_scans``; ``"keep-outliers"`` leaves out only the first two kinds, and ``"keep"`` none
     inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
     seed : the same seed gives the same maps, with any number of threads
     n_threads : default: every core that the process may use
@@ -167,14 +180,20 @@ def fit_glm(
     if effects is None and len(images) > 1:
         raise InputError("With several runs, name the effects that they share; other columns are each run's own.")
 
-    runs = []
-    for image, table in zip(images, designs, strict=True):
+    runs, found = [], []
+    for number, (image, table) in enumerate(zip(images, designs, strict=True), start=1):
         present = [name for name in wanted if name in table.columns]
         check_bold_shape(image.shape)
         check_design(table, present, image.shape[3], ar_order)
         grid = MaskedGrid.of(image, mask)
         series = masked_series(image, grid.mask, n_threads)
-        runs.append(fit_run(series, table, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
+        bad = find_bad_scans(series, table, present, rule=bad_scans)
+        if bad:
+            _log.warning("Run %d: bad scans are censored (counted from 1; %s).", number, bad.describe())
+        fill_scans(series, bad.scans)
+        matrix = with_censoring(table, bad, present, ar_order)
+        runs.append(fit_run(series, matrix, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
+        found.append(bad)
     pooled = pool_likelihoods(runs, effects=wanted, n_threads=n_threads)
     shares = np.vstack([*map(pooled.grid.sample, tissues)]) if tissues else None
-    return GlmFit(pooled, prior, seed, n_threads, shares, sampler, ppm)
+    return GlmFit(pooled, prior, seed, n_threads, shares, sampler, ppm, tuple(found))

@@ -6,6 +6,7 @@ PriorName = Literal["adaptive", "tissue", "laplacian", "global", "flat"]
 PpmName = Literal["protected", "gaussian"]
 HrfName = Literal["canonical", "derivative", "dispersion"]
 Scaling = Literal["voxel", "brain"]
+BadScanRule = Literal["censor", "keep-outliers", "keep"]
 RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion": "spm + derivative + dispersion"}
 
 Conventions = Literal["default", "spm"]
