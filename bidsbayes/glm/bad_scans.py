@@ -37,6 +37,7 @@ _SD_PER_MAD = 1.4826
 _ABRUPT_SHARE = 0.5
 # The share of a fitted response that counts as noise, since the true one may have another shape or delay.
 _MISFIT = 0.5
+_LONE_SHARE = 0.8
 _BLANK_SHARE = 0.1
 # Losing 1% of the voxels is taken to be as bad as losing 4% of the scans.
 _VOXEL_WORTH = 4.0
@@ -46,7 +47,7 @@ _STRAY_VOXELS = 3
 
 @dataclass(frozen=True)
 class BadScans:
-    """The bad scans of one run, counted from 0. Each is of one kind, and a blank or non-finite one may be so in part."""
+    """The bad scans of one run, counted from 0. A scan may be blank or not finite in only some slices."""
 
     blank: tuple[int, ...] = ()
     non_finite: tuple[int, ...] = ()
@@ -229,11 +230,11 @@ def _outliers(values: Array, ratio: float, design: Array, is_effect: Array) -> A
     limit = max(ratio * usual**3, (usual + _GROSS_SDS * spread) ** 3)
 
     suspects = squares > limit
-    for (stretch,) in ndimage.find_objects(ndimage.label(suspects)[0]):
-        suspects[stretch] = _is_abrupt(scores, stretch)
-    if suspects.any() and is_effect.any():
-        return _unpredicted(values[:, varying] / noise, suspects, limit, design, is_effect)
-    return suspects
+    if not suspects.any():
+        return suspects
+    values = values[:, varying] / noise
+    suspects = _abrupt_stretches(suspects, values, scores)
+    return _unpredicted(values, suspects, limit, design, is_effect) if is_effect.any() else suspects
 
 
 def _running_median(values: Array) -> Array:
@@ -248,16 +249,21 @@ def _mean_square(scores: Array) -> Array:
     return np.mean(np.minimum(np.abs(scores), _LARGEST_Z) ** 2, axis=-1)
 
 
-def _is_abrupt(scores: Array, stretch: slice) -> bool:
-    """Whether one step on the way to a stretch's farthest scan, and one on the way back, are much of that distance."""
-    sizes = np.linalg.norm(scores[stretch], axis=1)
-    peak = stretch.start + int(np.argmax(sizes))
-    ways = []
-    if stretch.start > 0:
-        ways.append(scores[stretch.start - 1 : peak + 1])
-    if stretch.stop < len(scores):
-        ways.append(scores[peak : stretch.stop + 1])
-    return all(np.linalg.norm(np.diff(way, axis=0), axis=1).max() > _ABRUPT_SHARE * sizes.max() for way in ways)
+def _abrupt_stretches(suspects: Array, values: Array, deviations: Array) -> Array:
+    """The stretches of suspects in which one step on the way out, and one on the way back, are much of the distance."""
+
+    def beyond_noise(differences: Array) -> Array:
+        squares = np.square(differences).sum(axis=1)
+        return squares - np.median(squares)
+
+    steps, distances = beyond_noise(np.diff(values, axis=0)), beyond_noise(deviations)
+    abrupt = np.zeros_like(suspects)
+    for (stretch,) in ndimage.find_objects(ndimage.label(suspects)[0]):
+        peak = stretch.start + int(np.argmax(distances[stretch]))
+        way_out = np.inf if stretch.start == 0 else steps[stretch.start - 1 : peak].max()
+        way_back = np.inf if stretch.stop == len(values) else steps[peak : stretch.stop].max()
+        abrupt[stretch] = min(way_out, way_back) > _ABRUPT_SHARE**2 * distances[peak]
+    return abrupt
 
 
 def _unpredicted(values: Array, suspects: Array, limit: float, design: Array, is_effect: Array) -> Array:
@@ -269,6 +275,8 @@ def _unpredicted(values: Array, suspects: Array, limit: float, design: Array, is
     design = np.column_stack([design, np.ones(len(design))])
     design /= np.maximum(np.linalg.norm(design, axis=0), 1e-300)
     task = design[:, :-1][:, is_effect]
+    # If one scan holds nearly all of a condition's response, the others cannot say what it should be.
+    suspects = suspects & (task**2 < _LONE_SHARE).all(axis=1)
     found = np.zeros(len(values), bool)
     while (pending := np.flatnonzero(suspects & ~found)).size:
         inverse = np.linalg.pinv(design * ~found[:, None], 1e-10)
