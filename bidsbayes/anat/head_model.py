@@ -5,6 +5,7 @@ template. They are not interpolated, which would blend tissues and hide the nois
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import call
@@ -13,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from bidsbayes.anat.bias import BiasField
+from bidsbayes.anat.coverage import Coverage, find_cut, is_cut, measure_coverage
 from bidsbayes.anat.mixture import Mixture, bins_of
 from bidsbayes.anat.pose import (
     FEWEST_SAMPLES,
     NO_BRAIN,
+    AlignmentError,
     brain_centre,
     find_pose,
     head_centre,
@@ -41,11 +44,9 @@ _MARGIN_MM = 16.0
 _USUAL_ZOOM = 1.06
 _ZOOM_LIMITS = (0.75, 1.7)
 _MOST_STRETCH = 1.35
-_LEAST_AGREEMENT = 0.85
-_FAILED = (
-    "The alignment to the template failed: {}. Check that this is a T1w of a whole brain, and that its header has the "
-    "right orientation and voxel sizes."
-)
+LEAST_AGREEMENT = 0.85
+_LARGEST_LESION = 0.2
+_REMEDY = "Check that this is a T1w of a brain, and that its header has the right orientation and voxel sizes."
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,8 @@ class HeadModel:
     log_gain : what each channel is multiplied by to correct it and put WM near one, in the aligned space
     agreement : the correlation, in the brain, of the corrected T1w with what the warped prior predicts
     converged : whether the last rounds changed the log likelihood by under 0.005 nats for each sample
+    coverage : how much of the brain the T1w lacks
+    failures : the checks that failed, and were overridden
     """
 
     warp: Warp
@@ -64,19 +67,33 @@ class HeadModel:
     mixture: Mixture
     agreement: float
     converged: bool
+    coverage: Coverage
+    failures: tuple[str, ...]
 
 
-def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | None) -> HeadModel:
-    """Fit images that are aligned with each other, of which the first is the T1w."""
+def fit_head(
+    channels: Sequence[Volume], template: Template, n_threads: int | None, *, strict: bool = True
+) -> HeadModel:
+    """Fit images that are aligned with each other, of which the first is the T1w.
+
+    If it is not ``strict``, a check that fails is listed in the result, and raises no error.
+    """
+    failures = []
+
+    def fail(reason: str) -> None:
+        if strict:
+            raise AlignmentError(f"The alignment to the template failed: {reason}. {_REMEDY}")
+        failures.append(f"The alignment to the template failed: {reason}.")
+
     even = levelled(channels[0])
-    centre = head_centre(even)
-    starts = tilted_starts(centre, brain_centre(template.prior), _USUAL_ZOOM)
-    matrix = find_pose(even, template.prior, starts, centre, rigid=False, n_threads=n_threads)[0]
-    if is_turned(even, template.prior, matrix, n_threads):
-        raise InputError(_FAILED.format("the head fits better back to front or upside down than as its header says"))
-    zooms = np.linalg.svd(matrix[:3, :3], compute_uv=False)
-    if not (_ZOOM_LIMITS[0] < zooms[-1] and zooms[0] < min(_ZOOM_LIMITS[1], _MOST_STRETCH * zooms[-1])):
-        raise InputError(_FAILED.format(f"it scales the head by {zooms[-1]:.2f} to {zooms[0]:.2f}"))
+    matrix, cut = _place(even, template.prior, n_threads)
+    if is_turned(even, template.prior, matrix, cut, n_threads):
+        fail("the head fits better back to front or upside down than as its header says")
+    least, most = _zooms(matrix)
+    if least < _ZOOM_LIMITS[0] / 2 or most > 2 * _ZOOM_LIMITS[1]:
+        raise InputError(NO_BRAIN)
+    if not _is_plausible(matrix):
+        fail(f"it scales the head by {least:.2f} to {most:.2f}")
 
     shape, affine = brain_grid(template.prior, _LEVELS[0][0], _MARGIN_MM)
     displacement = Volume(np.zeros((*shape, 3)), affine)
@@ -86,6 +103,7 @@ def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | No
         shape, affine = brain_grid(template.prior, spacing, _MARGIN_MM)
         displacement = Volume(displacement.at(grid_points(shape, affine)).reshape(*shape, 3), affine)
         voxels, inside = channels[0].nearest(transformed(np.linalg.inv(matrix), displacement.points))
+        inside &= ~is_cut(cut, voxels)
         raw = np.hstack([channel.at(voxels) for channel in channels])[inside]
         # Rounding must not turn a masked voxel into a faint one.
         raw[raw < 1e-4 * raw.mean(axis=0)] = 0
@@ -113,15 +131,53 @@ def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | No
             displacement = thread_map(call, steps, n_threads)[0]
 
     assert mixture is not None
-    agreement = _agreement(displacement, inside, corrected[:, 0], prior[:, : CSF + 1], mixture.means[: CSF + 1, 0])
-    if not agreement > _LEAST_AGREEMENT:
-        raise InputError(_FAILED.format(f"the image's correlation with the warped prior is only {agreement:.2f}"))
+    expected = brain.at(displacement.points + displacement.flat).sum(axis=1)
+    coverage, lesion = measure_coverage(displacement, matrix, expected, targets.sum(axis=1), inside)
+    # A lesion says nothing against the alignment, unless it takes so much of the brain that it is more likely none.
+    healthy = ~lesion[inside] | (coverage.lesion_ml > _LARGEST_LESION * coverage.expected_ml)
+    tissues = prior[:, : CSF + 1] * healthy[:, None]
+    agreement = _agreement(displacement, inside, corrected[:, 0], tissues, mixture.means[: CSF + 1, 0])
+    if not agreement > LEAST_AGREEMENT:
+        fail(f"the image's correlation with the warped prior is only {agreement:.2f}")
     if not mixture.means[CSF, 0] < mixture.means[GM, 0] < mixture.means[WM, 0]:
-        raise InputError(_FAILED.format("white matter is not the brightest tissue, or CSF not the darkest"))
+        fail("white matter is not the brightest tissue, or CSF not the darkest")
     log_gain = displacement.like(np.column_stack([field.on(shape, affine) for field in fields]))
+    converged = bool(np.ptp(energies[-3:]) < 0.005)
     return HeadModel(
-        Warp(matrix, displacement).unfolded(), log_gain, mixture, float(agreement), bool(np.ptp(energies[-3:]) < 0.005)
+        Warp(matrix, displacement).unfolded(), log_gain, mixture, agreement, converged, coverage, tuple(failures)
     )
+
+
+def _place(image: Volume, prior: Volume, n_threads: int | None) -> tuple[Array, Volume | None]:
+    """The affine matrix from a head to the template, and the part of the head that was cut away, if any."""
+    centre = head_centre(image)
+    starts = tilted_starts(centre, brain_centre(prior), _USUAL_ZOOM)
+    search = partial(find_pose, image, prior, centre=centre, n_threads=n_threads)
+    free = None
+    with suppress(InputError):
+        free = search(starts, rigid=False)[0]
+        if _is_plausible(free) and find_cut(image, prior, free) is None:
+            return free, None
+    # A free template shrinks away from a cut and hides it, so it stays rigid until most of the cut is found.
+    matrix = search(starts, rigid=True)[0]
+    cut = find_cut(image, prior, matrix)
+    if cut is None and free is not None:
+        return free, find_cut(image, prior, free)
+    for rigid in (True, False, False):
+        matrix = search([matrix], rigid=rigid, cut=cut)[0]
+        cut = find_cut(image, prior, matrix)
+    return matrix, cut
+
+
+def _zooms(matrix: Array) -> tuple[float, float]:
+    """The least and the most that a matrix stretches in any direction."""
+    zooms = np.linalg.svd(matrix[:3, :3], compute_uv=False)
+    return zooms[-1], zooms[0]
+
+
+def _is_plausible(matrix: Array) -> bool:
+    least, most = _zooms(matrix)
+    return bool(least > _ZOOM_LIMITS[0] and most < min(_ZOOM_LIMITS[1], _MOST_STRETCH * least))
 
 
 def _update_fields(

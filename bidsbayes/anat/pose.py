@@ -8,6 +8,7 @@ import numpy as np
 from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 
+from bidsbayes.anat.coverage import is_cut
 from bidsbayes.anat.registration import TissueInformation, align
 from bidsbayes.anat.template import GM, SOFT, WM
 from bidsbayes.anat.volume import Volume, transformed
@@ -21,8 +22,10 @@ _REACH_MM = 110
 _LEVEL_MM = 20
 FEWEST_SAMPLES = 500
 NO_BRAIN = "The alignment failed: the image holds too little of a brain. Check it, and its voxel sizes."
-# Images that are aligned share 0.2 nats or more with their tissues.
-_LEAST_INFORMATION = 0.1
+
+
+class AlignmentError(InputError):
+    """An alignment was found, but fails a check. The user may know better, and override that."""
 
 
 def levelled(image: Volume) -> Volume:
@@ -46,14 +49,24 @@ def head_centre(image: Volume) -> Array:
 
 
 def find_pose(
-    image: Volume, tissues: Volume, starts: Sequence[Array], centre: Array, *, rigid: bool, n_threads: int | None = 1
+    image: Volume,
+    tissues: Volume,
+    starts: Sequence[Array],
+    centre: Array,
+    *,
+    rigid: bool,
+    cut: Volume | None = None,
+    n_threads: int | None = 1,
 ) -> tuple[Array, float]:
-    """The matrix from an image of any contrast to tissue probabilities, from the best of some starts, and its cost."""
+    """The matrix from an image of any contrast to tissue probabilities, from the best of some starts, and its cost.
 
+    What lies in the image's ``cut`` does not count.
+    """
     coarse, sparse = tissues.smoothed(4, 4), image.smoothed(2, 9)
     halo = coarse.like(coarse.flat[:, GM] + coarse.flat[:, WM]).smoothed(7)
 
     def search(volume: Volume, samples: Volume, chosen: Array, start: Array, **options: Any) -> tuple[Array, float]:
+        chosen = chosen & ~is_cut(cut, samples.points)
         return align(volume, samples.points[chosen], TissueInformation(samples.flat[chosen, 0]), start, **options)
 
     near = np.linalg.norm(sparse.points - centre, axis=1) < _REACH_MM
@@ -72,10 +85,11 @@ def find_pose(
     return matrix, cost
 
 
-def is_turned(image: Volume, tissues: Volume, matrix: Array, n_threads: int | None) -> bool:
+def is_turned(image: Volume, tissues: Volume, matrix: Array, cut: Volume | None, n_threads: int | None) -> bool:
     """Whether half a turn about some axis fits the tissues better. A brain is round enough to half fit either way."""
     coarse, samples, centre = tissues.smoothed(2, 4), image.smoothed(1.5, 7), brain_centre(tissues)
     near = coarse.at(transformed(matrix, samples.points))[:, SOFT:].sum(axis=1) < 0.5
+    near &= ~is_cut(cut, samples.points)
     cost, turns = TissueInformation(samples.flat[near, 0]), [np.ones(3), *(2 * np.eye(3) - 1)]
     starts = [from_matvec(np.diag(turn), centre - turn * centre) @ matrix for turn in turns]
     costs = [
@@ -99,20 +113,3 @@ def brain_centre(tissues: Volume) -> Array:
     """The centre of mass of the grey and white matter."""
     matter = tissues.flat[:, GM] + tissues.flat[:, WM]
     return matter @ tissues.points / matter.sum()
-
-
-def coregister(image: Volume, tissues: Volume) -> tuple[Array, float]:
-    """The rigid matrix from an image to the same head's tissues, and the information that they share, in nats.
-
-    The search starts both from the images' headers and from their centres.
-    """
-    centre = head_centre(image)
-    matrix, cost = find_pose(
-        image, tissues, [np.eye(4), *tilted_starts(centre, brain_centre(tissues))], centre, rigid=True
-    )
-    if -cost < _LEAST_INFORMATION:
-        raise InputError(
-            f"The alignment to the T1w failed: the images share only {-cost:.2f} nats of information. Check that they "
-            "show the same head, and their orientations."
-        )
-    return matrix, -cost

@@ -18,11 +18,19 @@ _MOST_POINTS = 14_000
 _EDGE_VOXELS = 2
 _SINC_LOBES = 4
 _MOST_UNSTEADY = 20
+_HEAD_LEAP_MM = 15.0
 
 
 def head_mask(volume: Array) -> Array:
     """Where a BOLD volume has signal."""
     return filled(volume > 0.4 * np.mean(volume[volume > volume.mean() / 2]))
+
+
+def typical_scan(series: Array) -> Array:
+    """The scan of middling brightness among those that have any, with zero where it is not finite."""
+    levels = np.array([scan.sum(dtype=float, where=np.isfinite(scan)) for scan in series])
+    ranked = np.argsort(levels)[np.count_nonzero(levels <= 0) :]
+    return np.nan_to_num(series[ranked[len(ranked) // 2] if len(ranked) else 0], posinf=0, neginf=0)
 
 
 def count_unsteady(series: Array) -> int:
@@ -33,9 +41,15 @@ def count_unsteady(series: Array) -> int:
     return int(np.argmin(np.append(excess[:_MOST_UNSTEADY] > limit, False)))
 
 
-def realign(series: Array, affine: Array, *, n_threads: int | None = None) -> Array:
-    """For each scan, the rigid matrix ``(T, 4, 4)`` from the head's points in the middle scan to those in that one."""
-    blur, middle = 0.8 * float(voxel_sizes(affine).mean()), len(series) // 2
+def realign(series: Array, affine: Array, *, bad: Sequence[int] = (), n_threads: int | None = None) -> Array:
+    """For each scan, the rigid matrix ``(T, 4, 4)`` from the head's points in the middle scan to those in that one.
+
+    A ``bad`` scan is never the reference, nor the start for the next scan. If its own matrix is beyond any movement
+    of a head, it takes that of the nearest good scan.
+    """
+    good = np.setdiff1d(np.arange(len(series)), bad)
+    middle = good[np.argmin(np.abs(good - len(series) // 2))]
+    blur = 0.8 * float(voxel_sizes(affine).mean())
     reference = Volume(series[middle], affine).smoothed(blur)
     margins = np.minimum(_EDGE_VOXELS, (np.array(reference.shape) - 1) // 3)
     inner = np.pad(np.ones(reference.shape - 2 * margins, bool), margins[:, None])
@@ -47,16 +61,24 @@ def realign(series: Array, affine: Array, *, n_threads: int | None = None) -> Ar
     points = points[np.sort(np.argsort(-steepness)[:_MOST_POINTS])]
     cost = SquaredError(reference.at(points))
 
-    def follow(scans: slice) -> list[Array]:
+    def place(scan: int, start: Array) -> Array:
+        return align(Volume(series[scan], affine).smoothed(blur), points, cost, start, rigid=True, tolerance=0.01)[0]
+
+    def follow(stretch: slice) -> list[Array]:
         found = [np.eye(4)]
-        for scan in series[scans]:
-            found.append(
-                align(Volume(scan, affine).smoothed(blur), points, cost, found[-1], rigid=True, tolerance=0.01)[0]
-            )
+        for scan in good[stretch]:
+            found.append(place(scan, found[-1]))
         return found[1:]
 
+    matrices = np.empty((len(series), 4, 4))
     with serial_blas():
-        return np.concatenate(thread_map(follow, blocks(len(series), 32), n_threads))
+        matrices[good] = np.concatenate(thread_map(follow, blocks(len(good), 32), n_threads))
+        for scan in bad:
+            nearest = matrices[good[np.argmin(np.abs(good - scan))]]
+            own = place(scan, nearest)
+            leap = np.linalg.norm(transformed(own, points) - transformed(nearest, points), axis=1).max()
+            matrices[scan] = own if leap < _HEAD_LEAP_MM else nearest
+    return matrices
 
 
 def motion_parameters(matrices: Array, centre: Array) -> Array:
@@ -74,9 +96,15 @@ def shift_slices(series: Array, shifts: Sequence[float], axis: int) -> None:
 
 
 def resample_series(
-    series: Array, affine: Array, matrices: Array, points: Array, *, n_threads: int | None = None
+    series: Array,
+    affine: Array,
+    matrices: Array,
+    points: Array,
+    *,
+    bad: Sequence[int] = (),
+    n_threads: int | None = None,
 ) -> tuple[Array, Array]:
-    """Cubic spline values ``(T, N)`` at the middle scan's points, and which of them every scan saw."""
+    """Cubic spline values ``(T, N)`` at the middle scan's points, and which of them every scan saw but the ``bad``."""
     to_voxels, ends = np.linalg.inv(affine), np.array(series.shape[1:])[:, None] - 0.5
     values, seen = np.empty((len(series), len(points)), np.float32), np.ones(len(points), bool)
 
@@ -84,7 +112,8 @@ def resample_series(
         voxels = transformed(to_voxels @ matrices[scan], points).T
         splines = ndimage.spline_filter(series[scan], output=np.float32, mode="mirror")
         ndimage.map_coordinates(splines, voxels, values[scan], mode="mirror", prefilter=False)
-        seen[((voxels < -0.5) | (voxels > ends)).any(axis=0)] = False
+        if scan not in bad:
+            seen[((voxels < -0.5) | (voxels > ends)).any(axis=0)] = False
 
     with serial_blas():
         thread_map(resample, range(len(series)), n_threads)

@@ -7,10 +7,11 @@ import nibabel as nib
 import numpy as np
 from nibabel.affines import from_matvec, voxel_sizes
 
+from bidsbayes.anat.coregistration import Coregistration, coregister
+from bidsbayes.anat.coverage import Coverage
 from bidsbayes.anat.head_model import HeadModel, classify, fit_head
 from bidsbayes.anat.labels import OTHER, filled, largest_part, likeliest, smooth_labels
 from bidsbayes.anat.mixture import bins_of
-from bidsbayes.anat.pose import coregister
 from bidsbayes.anat.template import CSF, GM, TEMPLATE_CODE, TISSUES, WM, Template
 from bidsbayes.anat.volume import Volume, grid_points, transformed
 from bidsbayes.anat.warp import Warp
@@ -28,7 +29,10 @@ class Segmentation:
 
     Attributes
     ----------
-    tissues : the probabilities of GM, WM and CSF
+    tissues : Volume
+        The probabilities of GM, WM and CSF.
+    t2w : Coregistration or None
+        How the T2w was registered to the T1w, if one was given.
     """
 
     t1w: Volume
@@ -36,10 +40,36 @@ class Segmentation:
     tissues: Volume
     head: HeadModel
     template: Template
+    t2w: Coregistration | None = None
+
+    def __repr__(self) -> str:
+        volumes = ", ".join(f"{tissue} {ml:.0f} ml" for tissue, ml in self.volumes.items())
+        return f"<Segmentation | {volumes}{' (partial)' if self.coverage.partial else ''}, {self.template.name}>"
+
+    @property
+    def coverage(self) -> Coverage:
+        """How much of the brain is outside the image, cut away or lost to a lesion."""
+        return self.head.coverage
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each check that failed. There are none unless ``strict`` was off."""
+        failures = list(self.head.failures)
+        if self.t2w and self.t2w.verdict == "failed":
+            failures.append(self.t2w.describe("T2w"))
+        return failures
+
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each reason to look at a result that is valid."""
+        warnings = self.coverage.warnings
+        if self.t2w and self.t2w.verdict == "doubtful":
+            warnings.append(self.t2w.describe("T2w"))
+        return warnings
 
     @property
     def converged(self) -> bool:
-        """Whether the fit had settled. A failed alignment is never returned."""
+        """Whether the fit had settled."""
         return self.head.converged
 
     @property
@@ -83,7 +113,7 @@ class Segmentation:
 
     @property
     def volumes(self) -> dict[str, float]:
-        """Each tissue's expected volume, in millilitres."""
+        """Each tissue's expected volume, in millilitres. They are of part of a brain if ``coverage.partial``."""
         totals = (
             self.tissues.values.sum(axis=0).sum(axis=(0, 1), dtype=float) * abs(np.linalg.det(self.t1w.affine)) / 1000
         )
@@ -103,33 +133,60 @@ class Segmentation:
 
 
 def segment(
-    t1w: Image, t2w: Image | None = None, *, template: Template | None = None, n_threads: int | None = None
+    t1w: Image,
+    t2w: Image | None = None,
+    *,
+    template: Template | None = None,
+    strict: bool = True,
+    n_threads: int | None = None,
 ) -> Segmentation:
     """Fit a mixture of Gaussians, a bias field, deformed tissue priors and a Markov random field to a head.
 
     Parameters
     ----------
-    t1w : a 3D image in any orientation, whole or skull-stripped
-    t2w : the same head's T2w, on any grid, as a second channel. It is registered to the T1w.
-    template : default: ICBM152 2009a, as nilearn ships it
+    t1w : Nifti1Image
+        A 3D image in any orientation, whole or skull-stripped. It may lack part of the brain, or have a lesion.
+    t2w : Nifti1Image, optional
+        The same head's T2w, on any grid, as a second channel. It is registered to the T1w.
+    template : Template, optional
+        The default is ICBM152 2009a, as nilearn ships it.
+    strict : bool
+        If false, an alignment that fails its checks is returned, and the result's ``failures`` say why.
+    n_threads : int, optional
+        The default is every core that the process may use.
+
+    Returns
+    -------
+    Segmentation
 
     Raises
     ------
-    InputError : if the head cannot be aligned
+    InputError
+        If the head cannot be aligned.
+
+    Examples
+    --------
+    >>> found = segment(nib.load("sub-01_T1w.nii.gz"))  # doctest: +SKIP
+    >>> found.volumes["GM"], found.coverage.partial  # doctest: +SKIP
+    (771.9, False)
     """
     with serial_blas():
-        channels, template = [_checked(t1w, "T1w")], template or Template.default()
-        head = fit_head(channels, template, n_threads)
+        template = template or Template.default()
+        channels = [_checked(t1w, "T1w")]
+        head = fit_head(channels, template, n_threads, strict=strict)
         tissues = _classify_voxels(channels, head, template, n_threads)
+        placed = None
         if t2w is not None:
             second = _checked(t2w, "T2w")
-            matrix = coregister(second, with_remainder(tissues))[0]
-            channels.append(Volume(second.values, matrix @ second.affine))
+            placed = coregister(second, with_remainder(tissues))
+            if strict:
+                placed.check("T2w")
+            channels.append(Volume(second.values, placed.matrix @ second.affine))
             if not channels[1].nearest(tissues.points[tissues.flat[:, GM] > 0.5][::50])[1].mean() > 0.995:
                 raise InputError("The T2w does not cover the whole brain. Leave it out.")
-            head = fit_head(channels, template, n_threads)
+            head = fit_head(channels, template, n_threads, strict=strict)
             tissues = _classify_voxels(channels, head, template, n_threads)
-    return Segmentation(channels[0], MaskedGrid.of(t1w), tissues, head, template)
+    return Segmentation(channels[0], MaskedGrid.of(t1w), tissues, head, template, placed)
 
 
 def with_remainder(tissues: Volume) -> Volume:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from bidsbayes.anat.realignment import count_unsteady, motion_parameters, realign, shift_slices
+from bidsbayes.anat.realignment import count_unsteady, motion_parameters, realign, shift_slices, typical_scan
 from bidsbayes.anat.volume import Volume, grid_points, transformed
 from bidsbayes.simulate.head import moving_run, simulate_head, with_rician_noise
 
@@ -42,3 +42,15 @@ def test_interpolation_equals_scipys(seed):
     values, voxels = rng.normal(size=(4, 5, 6)), rng.uniform(-1, 6, (30, 3))
     expected = ndimage.map_coordinates(values, voxels.T, order=1, mode="nearest")
     np.testing.assert_allclose(Volume(values, affine).at(transformed(affine, voxels))[:, 0], expected, atol=1e-4)
+
+
+def test_a_bad_scan_is_no_reference_and_misleads_no_other():
+    rng = np.random.default_rng(5)
+    truth = rng.uniform(-1, 1, (5, 6)) * np.repeat([1, np.pi / 180], 3) * (np.arange(5) != 1)[:, None]
+    series, affine = moving_run(Volume.of(simulate_head(rng, voxel_size=4).render("bold", rng, noise=0)), truth, 4)
+    series[2] = 0
+    series[3] *= 1.5
+    assert np.array_equal(typical_scan(series[1:3]), series[1])
+    centre = grid_points(series.shape[1:], affine).mean(axis=0, dtype=float)
+    found = motion_parameters(realign(series, affine, bad=[2, 3]), centre)
+    assert np.abs(found - truth[[0, 1, 1, 3, 4]])[:, :3].max() < 0.2

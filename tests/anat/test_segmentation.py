@@ -25,6 +25,7 @@ def test_a_tilted_far_and_biased_head_gives_its_tissues_and_its_warp(head):
     t1w = placed(head.render("T1w", np.random.default_rng(1), bias=0.9), [20, -10, 10], [60, -60, 50])
     found = segment(t1w)
     assert min(dice(found.labels.dataobj, head.labels)[:2]) > 0.92
+    assert not found.coverage.partial and not found.warnings
     assert found.tissues.values.min() >= 0 and found.tissues.values.sum(axis=3).max() <= 1.0001
     assert found.volumes["WM"] == pytest.approx(0.008 * np.sum(head.labels == 2), rel=0.06)
     white = ndimage.binary_erosion(head.labels == 2)
@@ -66,6 +67,7 @@ def test_reference_heads(data, name, kind, least):
     found = segment(nib.load(data / f"t1w/sub-{name}_T1w.nii.gz"))
     labels = nib.load(data / f"t1w/sub-{name}_desc-{kind}_dseg.nii.gz").get_fdata()
     assert found.converged and np.all(np.array(dice(found.labels.dataobj, labels)) >= least)
+    assert not found.coverage.partial
     if kind == "truth":
         truth = nib.load(data / f"t1w/sub-{name}_desc-truth_biasfield.nii.gz").get_fdata()
         error = np.log(found.bias_field.dataobj[::4, ::4, ::4] / truth)
