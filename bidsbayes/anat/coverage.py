@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
-from bidsbayes.anat.labels import filled
-from bidsbayes.anat.template import CSF
+from bidsbayes.anat.labels import filled, largest_part
+from bidsbayes.anat.template import CSF, WM
 from bidsbayes.anat.volume import Volume
 
 Array = np.ndarray
@@ -14,6 +15,8 @@ Array = np.ndarray
 # Whole, healthy heads have gaps of under 1 ml once they are warped, and of under 5 ml before.
 _LEAST_GAP_ML = 8.0
 _LEAST_CUT_ML = 12.0
+# Whole heads expose none, and skull-stripped ones up to 3, at the brain stem.
+_LEAST_EXPOSED_CM2 = 7.0
 _DARK_SHARE = 0.2
 _CUT_MARGIN_MM = 24.0
 
@@ -30,11 +33,14 @@ class Coverage:
         The part that is past the image's edges, or was cut away.
     lesion_ml : float
         The part that lies in solid regions of something else, such as the fluid of an old stroke.
+    exposed_cm2 : float
+        The area of white matter that borders on the air around the head. It shows a cut too thin to measure.
     """
 
     expected_ml: float
     unseen_ml: float
     lesion_ml: float
+    exposed_cm2: float = 0.0
 
     @property
     def partial(self) -> bool:
@@ -49,6 +55,11 @@ class Coverage:
             found.append(
                 f"About {self.unseen_ml:.0f} ml of the brain ({self.unseen_ml / self.expected_ml:.0%}) is outside "
                 "the T1w, or was cut away."
+            )
+        elif self.exposed_cm2 >= _LEAST_EXPOSED_CM2:
+            found.append(
+                f"About {self.exposed_cm2:.0f} cm² of white matter has no cortex over it, so part of the brain was cut "
+                "away, as by a tight mask or by defacing."
             )
         if self.lesion_ml >= _LEAST_GAP_ML:
             found.append(
@@ -108,3 +119,17 @@ def measure_coverage(grid: Volume, matrix: Array, expected: Array, found: Array,
     lesion = solid_parts(lacking.reshape(grid.shape), _LEAST_GAP_ML / size)
     coverage = Coverage(*(size * float(part.sum()) for part in (expected, expected[~seen], lesion)))
     return coverage, ndimage.binary_dilation(lesion, iterations=3).ravel()
+
+
+def exposed_white_matter(t1w: Volume, tissues: Volume) -> float:
+    """The area, in cm², where white matter meets the air around the head. Zero if voxels are thicker than cortex."""
+    sizes = voxel_sizes(t1w.affine)
+    strides = np.maximum(np.floor(2.1 / sizes), 1).astype(int)
+    sparse = tuple(slice(None, None, stride) for stride in strides)
+    values, white = t1w.values[..., 0][sparse], tissues.values[..., WM][sparse] > 0.5
+    if sizes.max() > 2.1 or not white.any():
+        return 0.0
+    # The padding joins all the air outside, and so tells it from ventricles that are as dark.
+    dark = ndimage.binary_opening(values < 0.1 * np.median(values[white]), iterations=2, border_value=1)
+    air = largest_part(np.pad(dark, 1, constant_values=True))[1:-1, 1:-1, 1:-1]
+    return float(np.sum(white & ndimage.binary_dilation(air)) * np.prod(sizes * strides) ** (2 / 3) / 100)

@@ -71,7 +71,9 @@ class Mixture:
         means = []
         for kind, quantile in places:
             ranks = np.cumsum(weights[order, kind], dtype=float)
-            near = order[np.abs(ranks / ranks[-1] - quantile) < 0.15]
+            distances = np.abs(ranks / ranks[-1] - quantile)
+            # In a tightly stripped head, one sample can hold most of the weight of a class outside the brain.
+            near = order[distances <= max(0.15, distances.min())]
             means.append(np.average(values[near], axis=0, weights=weights[near, kind]))
         spread = np.where(np.arange(len(places)) < 3, 0.08, 0.15)[:, None, None] ** 2 * np.eye(values.shape[1])
         shares = np.where(_RECIPES.max(axis=1) == 1, 2.0, 1.0)

@@ -1,6 +1,6 @@
 """Unified segmentation and normalisation (Ashburner and Friston 2005, NeuroImage 26:839)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import nibabel as nib
@@ -8,7 +8,7 @@ import numpy as np
 from nibabel.affines import from_matvec, voxel_sizes
 
 from bidsbayes.anat.coregistration import Coregistration, coregister
-from bidsbayes.anat.coverage import Coverage
+from bidsbayes.anat.coverage import Coverage, exposed_white_matter
 from bidsbayes.anat.head_model import HeadModel, classify, fit_head
 from bidsbayes.anat.labels import OTHER, filled, largest_part, likeliest, smooth_labels
 from bidsbayes.anat.mixture import bins_of
@@ -46,10 +46,10 @@ class Segmentation:
         volumes = ", ".join(f"{tissue} {ml:.0f} ml" for tissue, ml in self.volumes.items())
         return f"<Segmentation | {volumes}{' (partial)' if self.coverage.partial else ''}, {self.template.name}>"
 
-    @property
+    @cached_property
     def coverage(self) -> Coverage:
         """How much of the brain is outside the image, cut away or lost to a lesion."""
-        return self.head.coverage
+        return replace(self.head.coverage, exposed_cm2=exposed_white_matter(self.t1w, self.tissues))
 
     @property
     def failures(self) -> list[str]:

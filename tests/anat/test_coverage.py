@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 from bidsbayes.anat import segment
+from bidsbayes.anat.coverage import exposed_white_matter
+from bidsbayes.anat.volume import Volume
 from bidsbayes.simulate.head import simulate_head
 
 
@@ -35,3 +37,16 @@ def test_a_lesion_and_a_short_field_of_view_are_valid_and_flagged(head):
     assert found.coverage.partial and not found.failures
     assert found.coverage.unseen_ml == pytest.approx(matter_ml(head, np.s_[:, :, -16:]), rel=0.25)
     assert 0.4 < found.coverage.lesion_ml / matter_ml(head, lesion) < 1.2
+
+
+def test_white_matter_that_meets_the_air_is_measured_but_not_that_round_dark_ventricles():
+    radius = np.linalg.norm(np.indices((50, 50, 50)) - 24.5, axis=0)
+    white, affine = (radius > 6) & (radius < 18), np.diag([2, 2, 2, 1])
+    t1w = 100.0 * white + 70 * ((radius >= 18) & (radius < 21))
+
+    def exposed():
+        return exposed_white_matter(Volume(t1w, affine), Volume(np.stack([0 * t1w, t1w == 100], axis=3), affine))
+
+    assert exposed() == 0
+    t1w[37:] = 0
+    assert exposed() == pytest.approx(np.pi * (3.6**2 - 2.3**2), rel=0.1)
