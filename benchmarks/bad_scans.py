@@ -17,7 +17,6 @@ from bidsbayes.spatial.grid import Image
 # The repetition time, and the contrast whose hits are counted.
 STUDIES = {
     "forrest-objects-preproc": (2.0, "house + scene - face - body"),
-    "spm-auditory-preproc": (7.0, "listening"),
     "opennft-feedback": (1.97, "regulate"),
     "haxby-slice": (2.5, "house - face"),
 }
