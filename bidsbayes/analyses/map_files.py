@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.files import write_table
@@ -13,20 +14,21 @@ from bidsbayes.io.images import write_image
 from bidsbayes.spatial import MapPosterior
 
 
-def write_evidence(found: AnyEffect, settings: MapSettings, path_of: Callable[[str], Path]) -> dict[str, Any]:
-    """Write each of the ``EVIDENCE_FILES`` to the path given for its kind. Returns a summary."""
+def write_evidence(found: AnyEffect, settings: MapSettings, path_of: Callable[[str], Path]) -> MapSummary:
+    """Write each of the ``F_CONTRAST`` outputs to the path given for its key."""
     write_image(path_of("log_bayes_factor"), found.log_bayes_factor)
     write_image(path_of("ppm"), found.ppm)
     counts = {
         "present": np.sum(found.probabilities > settings.probability),
         "absent": np.sum(found.negligible(settings.effect_threshold, settings.probability)),
     }
-    return {"Test": "F", **settings.sidecar, "VoxelCounts": {name: int(count) for name, count in counts.items()}}
+    return MapSummary(Test="F", **settings.sidecar, VoxelCounts={name: int(count) for name, count in counts.items()})
 
 
-def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> dict[str, Any]:
-    """Write each of the ``CONTRAST_FILES`` to the path given for its kind. Returns a summary."""
-    rule, posterior = (settings.effect_threshold, settings.probability), maps.posterior
+def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> MapSummary:
+    """Write each of the ``T_CONTRAST`` outputs to the path given for its key."""
+    rule = (settings.effect_threshold, settings.probability)
+    posterior = maps.posterior
     if posterior.chains:
         posterior.chains.mixing.require(f"the contrast '{name}'")
     images = {
@@ -43,21 +45,21 @@ def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Ca
         write_image(path_of(kind), image)
     write_table(path_of("clusters"), maps.clusters(*rule))
 
-    model, field = posterior.model, posterior.field
+    model = posterior.model
     counts = np.bincount(np.asarray(images["classes"].dataobj).ravel(), minlength=len(VoxelClass) + 1)
-    return {
-        "Test": "t",
+    return MapSummary(
+        Test="t",
         **settings.sidecar,
-        "VoxelCounts": {kind.name.lower(): int(counts[kind]) for kind in VoxelClass},
-        "JointVoxels": int(np.sum(np.asarray(images["joint_ppm"].dataobj) > settings.probability)),
-        "ExpectedFalseVoxels": round(maps.expected_false_voxels(*rule), 3),
-        "MedianPriorStrength": field and float(np.median(field.strengths)),
-        "NoiseRedundancy": round(model.noise_redundancy, 3),
-        "SharedNoiseRemoved": round(model.shared_noise, 3),
-        "StrengthChanges": [round(change, 5) for change in model.prior.changes] if model.prior else [],
-        "Converged": posterior.converged,
+        VoxelCounts={kind.name.lower(): int(counts[kind]) for kind in VoxelClass},
+        JointVoxels=int(np.sum(np.asarray(images["joint_ppm"].dataobj) > settings.probability)),
+        ExpectedFalseVoxels=round(maps.expected_false_voxels(*rule), 3),
+        MedianPriorStrength=float(np.median(posterior.field.strengths)) if posterior.field else None,
+        NoiseRedundancy=round(model.noise_redundancy, 3),
+        SharedNoiseRemoved=round(model.shared_noise, 3),
+        StrengthChanges=[round(change, 5) for change in model.prior.changes] if model.prior else [],
+        Converged=posterior.converged,
         **_sampling_summary(posterior, settings),
-    }
+    )
 
 
 def _sampling_summary(sampled: MapPosterior, settings: MapSettings) -> dict[str, Any]:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from bidsbayes.cli.console import run_command
+from bidsbayes.cli.console import progress, run_command
 from bidsbayes.cli.descriptor import PrintDescriptor
 from bidsbayes.cli.options import (
     Parser,
     add_cores,
+    add_exclude,
     add_group_options,
     add_list,
     add_map_options,
+    add_name,
     add_peb_options,
     add_subjects,
     add_template,
@@ -30,6 +32,7 @@ def build_parser() -> Parser:
     )
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="where results and reports go")
     parser.add_argument("level", metavar="{participant,group}", help="the level of the analysis")
+    add_name(parser, "keep this analysis beside the others, in OUT_DIR/analyses/NAME")
 
     data = parser.add_argument_group("choosing data")
     data.add_argument(
@@ -41,6 +44,7 @@ def build_parser() -> Parser:
         help="fMRIPrep's output for BIDS_DIR; at the group level, folders of results other than OUT_DIR",
     )
     add_subjects(data)
+    add_exclude(data)
     add_list(data, "--session-label", metavar="LABEL", help="sessions (default: all, each on its own)")
     add_list(data, "--task", metavar="LABEL", help="tasks (default: all that have events)")
     data.add_argument("--space", help="needed if there are several: MNI152NLin2009cAsym:res-2, T1w, native, ...")
@@ -121,17 +125,17 @@ def build_parser() -> Parser:
     return parser
 
 
-def run_level(arguments: argparse.Namespace) -> int:
-    """Run the chosen level, and return the exit code."""
-    if arguments.level in ("group", "dataset"):
-        from bidsbayes.cli.group import group_level
+def run_level(arguments: argparse.Namespace) -> list[str]:
+    """Run the chosen level. Returns the lines to print."""
+    flags = dict(vars(arguments))
+    level = flags.pop("level")
+    if level not in ("participant", "subject", "group", "dataset"):
+        raise UnknownLevelError(f"There is no analysis level '{level}'. Use 'participant' or 'group'.")
+    from bidsbayes.workflows import GroupConfiguration, ParticipantConfiguration, run_group, run_participant
 
-        return group_level(arguments)
-    if arguments.level not in ("participant", "subject"):
-        raise UnknownLevelError(f"There is no analysis level '{arguments.level}'. Use 'participant' or 'group'.")
-    from bidsbayes.cli.participant import participant_level
-
-    return participant_level(arguments)
+    if level in ("group", "dataset"):
+        return run_group(GroupConfiguration.from_flags(flags), progress=progress).lines
+    return run_participant(ParticipantConfiguration.from_flags(flags), progress=progress).lines
 
 
 def main(argv: Sequence[str] | None = None) -> int:

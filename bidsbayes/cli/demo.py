@@ -1,13 +1,16 @@
 """``bidsbayes-demo``: simulate a small study and analyse it, offline."""
 
 import argparse
+import logging
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from bidsbayes.cli import app, segment
-from bidsbayes.cli.console import log, run_command
+from bidsbayes.cli.console import run_command
 from bidsbayes.cli.options import Parser
+
+logger = logging.getLogger(__name__)
 
 
 def build_parser() -> Parser:
@@ -18,26 +21,25 @@ def build_parser() -> Parser:
     return parser
 
 
-def _demo(arguments: argparse.Namespace) -> int:
+def _demo(arguments: argparse.Namespace) -> list[object]:
     from bidsbayes.analyses.demo import MODEL_FILE, write_demo_head, write_demo_study
 
-    study, results = arguments.out_dir / "study", arguments.out_dir / "results"
-    log(f"Simulating faces and houses in {study}")
+    study = arguments.out_dir / "study"
+    results = arguments.out_dir / "results"
+    logger.info(f"Simulating faces and houses in {study}")
     write_demo_study(study, n_subjects=12, n_runs=1, voxel_size=4)
     head = write_demo_head(study)
     if arguments.simulate_only:
-        print(study.resolve())
-        return 0
-    if code := segment.main([str(head), str(results)]):
-        return code
-    maps, dcm = ["--contrast", "faceVsHouse=face-house"], ["--dcm", str(study / MODEL_FILE)]
+        return [study.resolve()]
+    reports = [*map(str, segment.run_segment(segment.build_parser().parse_args([str(head), str(results)])))]
+    maps = ["--contrast", "faceVsHouse=face-house"]
+    dcm = ["--dcm", str(study / MODEL_FILE)]
     group = ["group", "--group-formula", "~ diagnosis", "--site-column", "site"]
-    for options in (["participant", *maps, *dcm], [*group, *maps], [*group, *dcm]):
+    for options in (["participant", *maps, *dcm], [*group, *dcm], [*group, *maps]):
         command = [str(study), str(results), *options]
-        log(f"Running: bidsbayes {shlex.join(command)}")
-        if code := app.run_level(app.build_parser().parse_args(command)):
-            break
-    return code
+        logger.info(f"Running: bidsbayes {shlex.join(command)}")
+        reports += app.run_level(app.build_parser().parse_args(command))
+    return list(dict.fromkeys(reports))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

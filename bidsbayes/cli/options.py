@@ -62,6 +62,16 @@ def add_subjects(group: Any) -> None:
     add_list(group, "--participant-label", "--participant_label", metavar="LABEL", help="subjects (default: all)")
 
 
+def add_exclude(group: Any, examples: str = "sub-01 or sub-02_run-2") -> None:
+    """``--exclude``."""
+    add_list(group, "--exclude", metavar="NAME", help=f"such as {examples}, or a file with one on each line")
+
+
+def add_name(group: Any, help: str) -> None:
+    """``--name``."""
+    group.add_argument("--name", help=help)
+
+
 def add_map_options(parser: Parser, *, saved: bool) -> None:
     """Contrasts, and what makes a PPM of them. With ``saved``, defaults come from the earlier run."""
 
@@ -109,12 +119,6 @@ def add_inference(group: Any, default: Callable[[object], str] = "(default: {})"
     group.add_argument("--draws", type=count, metavar="N", help=f"that a sampler keeps {default(DEFAULT_DRAWS)}")
 
 
-def map_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The fields of ``MapSettings`` that the user gave."""
-    names = ("prior", "ppm", "effect_threshold", "probability", "inference", "draws")
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-
 def add_group_options(parser: Any) -> Any:
     """The group's model, and who is in it. Returns their section."""
     group = parser.add_argument_group("the group level")
@@ -129,7 +133,6 @@ def add_group_options(parser: Any) -> Any:
         help="of levels and covariates, such as 'patients=patient-control' (default: the mean, and every term)",
     )
     group.add_argument("--site-column", metavar="COLUMN", help="sites get their own means and variances")
-    add_list(group, "--exclude", metavar="NAME", help="such as sub-01 or sub-02_run-2, or a file with one on each line")
     group.add_argument(
         "--missing", choices=["stop", "drop"], help="for a subject who lacks a covariate (default: stop)"
     )

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from bidsbayes.cli.console import log, run_command
+from bidsbayes.cli.console import run_command
 from bidsbayes.cli.options import Parser, add_cores, add_template
 
 
@@ -20,26 +20,15 @@ def build_parser() -> Parser:
     return parser
 
 
-def _segment(arguments: argparse.Namespace) -> int:
-    from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, segment_files
-    from bidsbayes.derivatives.folders import AnatomyFolder
-    from bidsbayes.derivatives.output_folder import check_output_folder, describe_output_folder
-    from bidsbayes.io.templates import TemplateFiles
+def run_segment(arguments: argparse.Namespace) -> list[Path]:
+    """Returns the report."""
+    from bidsbayes.analyses.anatomy.segmentation import run_segmentation
+    from bidsbayes.analyses.configuration import SegmentConfiguration
 
-    plan = AnatomyPlan(arguments.t1w, arguments.t2w, TemplateFiles.find(arguments.space, arguments.template))
-    saved = AnatomyFolder.of(arguments.out_dir, plan.t1w)
-    check_output_folder(saved.out_dir, {})
-    describe_output_folder(saved.out_dir, {})
-    log(f"Segmenting {plan.t1w}")
-    segment_files(plan, saved, n_threads=arguments.nprocs)
-
-    from bidsbayes.reports.anatomy import write_anatomy_report
-
-    print(write_anatomy_report(saved).resolve())
-    return 0
+    return [run_segmentation(SegmentConfiguration.from_flags(vars(arguments)))]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     arguments = build_parser().parse_args(argv)
-    return run_command("bidsbayes-segment", lambda: _segment(arguments))
+    return run_command("bidsbayes-segment", lambda: run_segment(arguments))

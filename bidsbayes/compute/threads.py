@@ -5,10 +5,12 @@ of threads, so neither do the results.
 """
 
 import multiprocessing
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -52,11 +54,20 @@ def process_map(function: Callable[[Any], Any], items: Sequence[Any], n_processe
     if workers < 2:
         return alone(items)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("forkserver")) as pool:
-        return [
-            result
-            for part in pool.map(alone, [items[part] for part in blocks(len(items), min(16, -(-len(items) // 8)))])
-            for result in part
-        ]
+        with without_main_script():
+            parts = pool.map(alone, [items[part] for part in blocks(len(items), min(16, -(-len(items) // 8)))])
+        return [result for part in parts for result in part]
+
+
+@contextmanager
+def without_main_script() -> Iterator[None]:
+    """Processes that start inside do not import the user's script, which would run again if it had no guard."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _without_blas_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

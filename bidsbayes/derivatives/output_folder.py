@@ -1,6 +1,7 @@
 """The output folder as a whole: whether it may be used, and its top-level files."""
 
 import json
+import logging
 import platform
 import re
 import secrets
@@ -11,22 +12,28 @@ from pathlib import Path
 from typing import Any
 
 from bidsbayes import __version__
-from bidsbayes.derivatives.folders import DCM_ENDINGS, FitFolder
+from bidsbayes.derivatives import outputs
+from bidsbayes.derivatives.folders import FitFolder
+from bidsbayes.derivatives.links import DESCRIPTION, remember_inputs
+from bidsbayes.derivatives.records import without_folders
+from bidsbayes.derivatives.store import EDITED, set_aside
 from bidsbayes.inputs.errors import InputError, MissingInputError, NothingSelectedError, OutputError, suggest
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.arrays import FORMAT_VERSION, check_format
-from bidsbayes.io.files import staged, write_json
+from bidsbayes.io.files import digest, file_digest, staged, write_json
 from bidsbayes.io.names import file_labels
 from bidsbayes.statsmodel import StatsModel
 
-_DESCRIPTION = "dataset_description.json"
+logger = logging.getLogger(__name__)
 
-
+ANALYSES = "analyses"
 _NOT_YET_BIDS = (
     "*.html",
     "/group",
     "/models",
     "/logs",
+    f"/{ANALYSES}",
+    f"/{EDITED}",
     "*_boldref.nii.gz",
     "*_statmap.*",
     "*_likelihood.*",
@@ -38,37 +45,54 @@ _NOT_YET_BIDS = (
     "*_xfm.*",
     "*_biasfield.nii.gz",
     "*_volumes.tsv",
-    *(f"*_{ending}" for ending in DCM_ENDINGS),
+    "*_model-*",
+    "*_timeseries.*",
+    *(f"*_{output.ending}" for output in outputs.DCM.values() if not output.of_run),
 )
+_PAGE_SEAL = re.compile(r"<!-- bidsbayes ([0-9a-f]{64}) -->\n\Z")
+_PAGE_FOOTER = "<footer>Made by bidsbayes "
+
+
+def named_folder(out_dir: Path, name: str | None) -> Path:
+    """Where an analysis is. One with a name has an output folder of its own, inside ``out_dir``."""
+    return out_dir / ANALYSES / name if name else out_dir
+
+
+def top_folder(folder: Path) -> Path:
+    """The output folder that holds an analysis, named or not."""
+    is_named = folder.parent.name == ANALYSES and holds_our_results(folder.parent.parent)
+    return folder.parent.parent if is_named else folder
 
 
 def saved_fits(out_dir: Path, subjects: Sequence[str] = ()) -> list[FitFolder]:
     """The finished fits of these subjects (default: all)."""
-    if not (out_dir / _DESCRIPTION).is_file() or not holds_our_results(out_dir):
-        raise MissingInputError(f"{out_dir} holds no bidsbayes results. Give the OUT_DIR of a participant-level run.")
+    require_results(out_dir)
+    everyone = FitFolder.finished(out_dir)
+    known = list(dict.fromkeys(fit.entities["sub"] for fit in everyone))
     labels = [label.removeprefix("sub-") for label in subjects]
-    folders = [out_dir / f"sub-{label}" for label in labels] or sorted(out_dir.glob("sub-*/"))
-    fits = []
-    for folder in folders:
-        found = FitFolder.finished(out_dir, folder.name.removeprefix("sub-"))
-        if labels and not found:
-            known = (path.name.removeprefix("sub-") for path in sorted(out_dir.glob("sub-*/")))
-            raise NothingSelectedError(f"{out_dir} has no results for {folder.name}. {suggest(folder.name[4:], known)}")
-        fits += found
-    if not fits:
+    for label in labels:
+        if label not in known:
+            raise NothingSelectedError(f"{out_dir} has no results for sub-{label}. {suggest(label, known)}")
+    if not everyone:
         raise NothingSelectedError(f"{out_dir} holds no finished fit. Run the participant level first.")
-    return fits
+    return [fit for fit in everyone if not labels or fit.entities["sub"] in labels]
+
+
+def require_results(out_dir: Path) -> None:
+    """Refuse a folder that we did not make."""
+    if not holds_our_results(out_dir):
+        raise MissingInputError(f"{out_dir} holds no bidsbayes results. Give the OUT_DIR of a participant-level run.")
 
 
 def holds_our_results(out_dir: Path) -> bool:
     """Whether a folder's description says that we made it."""
     try:
-        description = read_json(out_dir / _DESCRIPTION)
+        description = read_json(out_dir / DESCRIPTION)
         ours = description["GeneratedBy"][0]["Name"] == "bidsbayes"
     except InputError, LookupError, TypeError:
         return False
     if ours:
-        check_format(description.get("FormatVersion"), out_dir / _DESCRIPTION)
+        check_format(description.get("FormatVersion"), out_dir / DESCRIPTION)
     return bool(ours)
 
 
@@ -86,53 +110,88 @@ def check_outside_inputs(folder: Path, sources: Mapping[str, Path]) -> None:
 def check_output_folder(out_dir: Path, sources: Mapping[str, Path]) -> None:
     """Refuse a folder in which results could overwrite or pollute other data."""
     check_outside_inputs(out_dir, sources)
-    target = out_dir.resolve()
-    if target.exists() and not target.is_dir():
+    if out_dir.exists() and not out_dir.is_dir():
         raise OutputError(f"The output folder {out_dir} is a file. Choose another path.")
-    described = (target / _DESCRIPTION).exists()
-    if not holds_our_results(target) if described else any(target.glob("sub-*")) and not holds_our_results(target):
+    holds_data = (out_dir / DESCRIPTION).exists() or any(out_dir.glob("sub-*"))
+    if holds_data and not holds_our_results(out_dir):
         raise OutputError(f"{out_dir} holds another data set, which results could overwrite. Choose a new folder.")
 
 
 def describe_output_folder(out_dir: Path, sources: Mapping[str, Path]) -> None:
     """Write the top-level files of a derivative data set, keeping what users have added to them."""
-    earlier = read_json(out_dir / _DESCRIPTION) if (out_dir / _DESCRIPTION).exists() else {}
-    description = {
-        "Name": "bidsbayes results",
-        "BIDSVersion": "1.10.0",
-        "DatasetType": "derivative",
-        **earlier,
-        "GeneratedBy": [{"Name": "bidsbayes", "Version": __version__}],
-        "FormatVersion": FORMAT_VERSION,
-        "DatasetLinks": earlier.get("DatasetLinks", {})
-        | {name: path.resolve().as_uri() for name, path in sources.items()},
-    }
+    earlier = read_json(out_dir / DESCRIPTION) if (out_dir / DESCRIPTION).exists() else {}
+    ignore_file = out_dir / ".bidsignore"
     try:
+        description = {
+            "Name": "bidsbayes results",
+            "BIDSVersion": "1.10.0",
+            "DatasetType": "derivative",
+            **earlier,
+            "GeneratedBy": [{"Name": "bidsbayes", "Version": __version__}, *earlier.get("GeneratedBy", [])[1:]],
+            "FormatVersion": FORMAT_VERSION,
+            "DatasetLinks": remember_inputs(out_dir, sources, earlier.get("DatasetLinks", {})),
+        }
+        ignored = ignore_file.read_text().splitlines() if ignore_file.exists() else []
+        ignored += [pattern for pattern in _NOT_YET_BIDS if pattern not in ignored]
         with staged() as stage:
-            write_json(stage(out_dir / _DESCRIPTION), description)
-            if not (out_dir / ".bidsignore").exists():
-                stage(out_dir / ".bidsignore").write_text("\n".join(_NOT_YET_BIDS) + "\n")
+            write_json(stage(out_dir / DESCRIPTION), description)
+            stage(ignore_file).write_text("\n".join(ignored) + "\n")
     except OSError as error:
         raise OutputError(f"Cannot write to {out_dir}: {error.strerror}. Choose another folder.") from None
 
 
-def save_model(out_dir: Path, model: StatsModel) -> None:
-    """Save a model as it was run, with the settings that flags gave."""
+def save_model(out_dir: Path, model: StatsModel, inputs: Sequence[Path] = ()) -> None:
+    """Save a model as it was run. A file of that name stays if it was edited, or is one of this run's ``inputs``."""
+    content = without_folders(model.content())
+    label = file_labels([model.Name])[model.Name]
+    path = out_dir / "models" / f"model-{label}_smdl.json"
+    if path.exists():
+        if _holds(path, content):
+            return
+        is_ours = _seal_of(path).is_file() and _seal_of(path).read_text() == file_digest(path)
+        if not is_ours or any(path.samefile(given) for given in inputs):
+            kept = path
+            path = path.with_name(f"model-{label}{digest(content)[:8]}_smdl.json")
+            logger.info(f"{kept} is left as it is. The model as it was run is {path.name}.")
+            if path.exists():
+                return
     with staged() as stage:
-        write_json(
-            stage(out_dir / "models" / f"model-{file_labels([model.Name])[model.Name]}_smdl.json"), model.content()
-        )
+        write_json(draft := stage(path), content)
+        stage(_seal_of(path)).write_text(file_digest(draft))
 
 
-def save_log(out_dir: Path, arguments: Mapping[str, Any]) -> None:
+def _holds(path: Path, content: Mapping[str, Any]) -> bool:
+    try:
+        return read_json(path) == content
+    except InputError:
+        return False
+
+
+def _seal_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
+
+
+def save_page(path: Path, page: str) -> None:
+    """Save a report, with a last line by which a later run can tell that nobody has changed it."""
+    if path.exists() and not _is_our_page(path.read_text(encoding="utf-8", errors="replace", newline="")):
+        set_aside(path, path.parent)
+    with staged() as stage:
+        stage(path).write_text(f"{page}<!-- bidsbayes {digest(page)} -->\n", encoding="utf-8", newline="")
+
+
+def _is_our_page(page: str) -> bool:
+    if seal := _PAGE_SEAL.search(page[-100:]):
+        return digest(page.removesuffix(seal[0])) == seal[1]
+    return _PAGE_FOOTER in page and "<!-- bidsbayes " not in page
+
+
+def save_log(out_dir: Path, level: str, arguments: Mapping[str, Any]) -> None:
     """Save a run's settings and the versions of what it ran on, under a name that no other job has."""
-    names = [re.split(r"[^\w-]", need)[0] for need in metadata.requires("bidsbayes") or () if "extra" not in need]
-    versions = {"bidsbayes": __version__, "python": platform.python_version()} | {
-        name: metadata.version(name) for name in names
-    }
-    name = f"{datetime.now():%Y%m%d-%H%M%S}_{arguments['level']}_{secrets.token_hex(3)}.json"
+    needs = [need for need in metadata.requires("bidsbayes") or () if "extra" not in need]
+    versions = {"bidsbayes": __version__, "python": platform.python_version()}
+    versions |= {name: metadata.version(name) for name in (re.split(r"[^\w-]", need)[0] for need in needs)}
+    content = {"Arguments": json.loads(json.dumps({"level": level, **arguments}, default=str)), "Versions": versions}
     with staged() as stage:
         write_json(
-            stage(out_dir / "logs" / name),
-            {"Arguments": json.loads(json.dumps(arguments, default=str)), "Versions": versions},
+            stage(out_dir / "logs" / f"{datetime.now():%Y%m%d-%H%M%S}_{level}_{secrets.token_hex(3)}.json"), content
         )

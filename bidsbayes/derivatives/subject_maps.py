@@ -1,16 +1,18 @@
 """Finding subjects' effect and variance maps: our own, or those of FitLins, nilearn and the like."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
 from bidsbayes.derivatives.output_folder import holds_our_results
-from bidsbayes.glm.estimates import Estimate
+from bidsbayes.derivatives.records import SubjectRecord
+from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.inputs.errors import InputError, listing
 from bidsbayes.io.names import POOLED_ENTITIES, entities_of, stem_of
-from bidsbayes.statsmodel.modulators import ModulatorSds, recorded_sds
+from bidsbayes.statsmodel.modulators import ModulatorSds
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class SavedRun:
     motion: float | None = None
     likelihood: Path | None = None
     conditions: tuple[str, ...] = ()
+    filtered_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class SavedMaps:
     nodes : for each contrast, the nodes whose result it is, with the names that it has there
     modulator_sds, effects : the modulators' sds; the conditions and modulators that each contrast is of
     totals : if the maps are models' log evidences, those of the whole volume
+    result, record : where our own results are, and what they were made from
     """
 
     entities: Mapping[str, str]
@@ -46,56 +50,65 @@ class SavedMaps:
     modulator_sds: ModulatorSds = field(default_factory=dict)
     effects: Mapping[str, set[str]] = field(default_factory=dict)
     totals: Mapping[str, float] = field(default_factory=dict)
+    result: SavedResult[Any] | None = None
+    record: SubjectRecord[Any] | None = field(default=None, repr=False)
+
+
+def fingerprints(results: Iterable[SavedMaps]) -> dict[str, Fingerprint]:
+    """That of each of our own results, by its record's name."""
+    return {
+        saved.result.record_file.name: saved.record.Fingerprint for saved in results if saved.result and saved.record
+    }
 
 
 def find_maps(root: Path) -> list[SavedMaps]:
     """Every subject's maps in a folder."""
     if not holds_our_results(root):
         return _foreign_maps(root)
-    fits = (fit for folder in sorted(root.glob("sub-*/")) for fit in FitFolder.finished(root, folder.name[4:]))
-    return [saved_maps(fit) for fit in fits]
+    return [saved_maps(fit) for fit in FitFolder.finished(root)]
 
 
 def find_evidence(root: Path) -> list[SavedMaps]:
     """Every subject's maps of log evidence, by the models' names."""
     if not holds_our_results(root):
         return _foreign_evidence(root)
-    found = []
-    for saved in (
-        one for folder in sorted(root.glob("sub-*/")) for one in EvidenceFolder.finished(root, folder.name[4:])
-    ):
-        record = saved.record()
-        models = record["Models"]
-        found.append(
-            SavedMaps(
-                saved.entities,
-                _runs_of(record),
-                {name: [(saved.evidence_file(model["Label"]), None)] for name, model in models.items()},
-                settings={name: model["Design"] for name, model in models.items()} | {"--prior": record["Prior"]},
-                totals={name: model["Total"] for name, model in models.items()},
-            )
-        )
-    return found
+    return [_saved_evidence(saved) for saved in EvidenceFolder.finished(root)]
 
 
-def find_dcms(root: Path, label: str) -> list[SavedMaps]:
-    """Every subject's fits of one model file."""
-    found = []
-    for saved in (one for folder in sorted(root.glob("sub-*/")) for one in DcmFolder.finished(root, folder.name[4:])):
-        if saved.entities["desc"] == label:
-            record = saved.record()
-            space = {key: value for key, value in record["ModelSpace"].items() if key != "families"}
-            files = {label: [(saved.path("dcm.npz"), None)]}
-            found.append(
-                SavedMaps(
-                    saved.entities, _runs_of(record), files, settings=record["Design"] | {"the DCM model file": space}
-                )
-            )
-    return found
+def _saved_evidence(saved: EvidenceFolder) -> SavedMaps:
+    record = saved.record()
+    models = record.Models
+    return SavedMaps(
+        saved.entities,
+        _runs_of(record),
+        {name: [(saved.file("evidence", model=model.Label), None)] for name, model in models.items()},
+        settings={name: model.Design for name, model in models.items()} | {"--prior": record.Prior},
+        totals={name: model.Total for name, model in models.items()},
+        result=saved,
+        record=record,
+    )
 
 
-def _runs_of(record: Mapping[str, Any]) -> tuple[SavedRun, ...]:
-    return tuple(SavedRun(run["Entities"], run["MeanFramewiseDisplacement"]) for run in record["Runs"])
+def find_dcms(root: Path, label: str | None = None) -> list[SavedMaps]:
+    """Every subject's fits of one model file (default: of any)."""
+    return [_saved_dcm(saved) for saved in DcmFolder.finished(root) if label in (None, saved.entities["desc"])]
+
+
+def _saved_dcm(saved: DcmFolder) -> SavedMaps:
+    record = saved.record()
+    space = {key: value for key, value in record.ModelSpace.items() if key != "families"}
+    return SavedMaps(
+        saved.entities,
+        _runs_of(record),
+        {saved.entities["desc"]: [(saved.file("fits"), None)]},
+        settings=record.Design | {"the DCM model file": space},
+        result=saved,
+        record=record,
+    )
+
+
+def _runs_of(record: SubjectRecord[Any]) -> tuple[SavedRun, ...]:
+    return tuple(SavedRun(run.Entities, run.MeanFramewiseDisplacement) for run in record.Runs)
 
 
 def _foreign_evidence(root: Path) -> list[SavedMaps]:
@@ -117,25 +130,33 @@ def _foreign_evidence(root: Path) -> list[SavedMaps]:
 
 def saved_maps(fit: FitFolder) -> SavedMaps:
     """One of our own fits."""
-    record, sidecars = fit.record(), fit.contrasts()
+    record = fit.record()
+    summaries = fit.contrasts()
     runs = tuple(
-        SavedRun(run["Entities"], run["MeanFramewiseDisplacement"], path, tuple(run["Conditions"]))
-        for run, path in zip(record["Runs"], fit.run_likelihood_files(record), strict=True)
+        SavedRun(run.Entities, run.MeanFramewiseDisplacement, path, tuple(run.Conditions))
+        for run, path in zip(record.Runs, fit.run_likelihood_files(record), strict=True)
     )
-    weights = {sidecar["Contrast"]: sidecar["Weights"] for sidecar in sidecars.values() if "Estimate" not in sidecar}
+    weights = {summary.Contrast: summary.Weights for summary in summaries.values() if summary.Estimate is None}
     maps = {
-        sidecar["Contrast"]: [
-            (fit.contrast_file(label, "unshrunk_effect"), fit.contrast_file(label, "unshrunk_variance"))
-        ]
-        for label, sidecar in sidecars.items()
-        if sidecar["Contrast"] in weights | record["Nodes"]
+        summary.Contrast: [(fit.contrast_file(label, "unshrunk_effect"), fit.contrast_file(label, "unshrunk_variance"))]
+        for label, summary in summaries.items()
+        if summary.Contrast in weights or summary.Contrast in record.Nodes
     }
     # Weights cannot vouch for what a node makes of some runs, so then the nodes themselves must be the same.
-    nodes = [node for node in record["Model"]["Nodes"] if node["Level"] in ("Session", "Subject")]
-    settings = record["Design"] | {"Nodes": [node for node in nodes if node["Model"]["X"] != [1]]}
-    effects = {sidecar["Contrast"]: Estimate.of_sidecar(sidecar).effects for sidecar in sidecars.values()}
-    conditions, sds = tuple(record["Conditions"]), recorded_sds(record)
-    return SavedMaps(fit.entities, runs, maps, weights, settings, conditions, record["Nodes"], sds, effects)
+    nodes = [node for node in record.Model["Nodes"] if node["Level"] in ("Session", "Subject")]
+    return SavedMaps(
+        fit.entities,
+        runs,
+        maps,
+        weights=weights,
+        settings=record.Design | {"Nodes": [node for node in nodes if node["Model"]["X"] != [1]]},
+        conditions=tuple(record.Conditions),
+        nodes=record.Nodes,
+        modulator_sds=record.modulator_sds,
+        effects={summary.Contrast: summary.estimate.effects for summary in summaries.values()},
+        result=fit,
+        record=record,
+    )
 
 
 def _foreign_maps(root: Path) -> list[SavedMaps]:

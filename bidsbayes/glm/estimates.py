@@ -1,7 +1,7 @@
 """Contrasts of some runs, and contrasts of those: what the nodes of a model make within a subject."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -37,11 +37,6 @@ class Estimate(Description):
         """The conditions that it gives any weight to."""
         used = {name for row in self.rows for name, weight in zip(self.conditions, row, strict=False) if weight}
         return used.union(*(part.effects for part in self.parts))
-
-    @classmethod
-    def of_sidecar(cls, sidecar: Mapping[str, Any]) -> Estimate:
-        """What a saved contrast estimates."""
-        return cls(**sidecar["Estimate"]) if "Estimate" in sidecar else cls.of(sidecar["Weights"])
 
     @property
     def is_plain(self) -> bool:

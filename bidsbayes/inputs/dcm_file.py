@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from bidsbayes.inputs.choices import MAX_MODELS, MAX_REGIONS
-from bidsbayes.inputs.description import Description
+from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import listing
 from bidsbayes.inputs.text import read_toml
 
-# A list of one may be written without its brackets.
-type Several[Item] = Annotated[
-    tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-]
 # The kinds of connection in a model of evoked responses.
 KINDS = ("forward", "backward", "lateral")
 Millimetres = Annotated[float, Field(gt=0, le=100)]

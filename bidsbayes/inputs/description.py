@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from bidsbayes.inputs.errors import InputError, UsageError, raise_together, suggest
 from bidsbayes.inputs.tables import column_key
+
+# A list of one may be written without its brackets.
+type Several[Item] = Annotated[
+    tuple[Item, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
 
 
 class Description(BaseModel):

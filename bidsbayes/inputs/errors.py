@@ -1,6 +1,6 @@
 """Errors that a user can mend. The command line prints their message alone, and exits with their code."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -70,6 +70,25 @@ class Failure:
 
     message: str
     exit_code: int
+
+
+class SubjectsFailedError(InputError):
+    """Some subjects have no results. The others were finished, and ``finished`` holds what became of them."""
+
+    def __init__(self, failures: Mapping[str, Failure], n_others: int, finished: Sequence[object], verb: str) -> None:
+        width = max(len("subject"), len("sub-") + max(map(len, failures)))
+        lines = [
+            f"{len(failures)} of {len(failures) + n_others} subjects {verb}.",
+            f"{'subject':{width}}  code  reason",
+        ]
+        for label, failure in sorted(failures.items()):
+            lines += [
+                f"{'sub-' + label:{width}}  {failure.exit_code:<4}  {line}" for line in failure.message.splitlines()
+            ]
+        super().__init__("\n".join(lines))
+        self.failures = dict(failures)
+        self.finished = list(finished)
+        self.exit_code = failures[min(failures)].exit_code
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

@@ -1,6 +1,5 @@
 """Settings, which flags give, or a BIDS Stats Model under ``Model.Software.bidsbayes``."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -17,7 +16,7 @@ from bidsbayes.inputs.choices import (
     PriorName,
     Scaling,
 )
-from bidsbayes.inputs.description import Description
+from bidsbayes.inputs.description import Description, Several
 
 
 class RunModel(Description):
@@ -32,7 +31,7 @@ class RunModel(Description):
     """
 
     hrf: HrfName = "canonical"
-    confounds: tuple[str, ...] = ("motion",)
+    confounds: Several[str] = ("motion",)
     high_pass: Annotated[float, Field(ge=0)] = 128.0
     condition_column: str | None = None
 
@@ -65,12 +64,6 @@ class MapSettings(Description):
         sidecar = {"EffectThreshold": self.effect_threshold, "ModulatorSD": sd, "ThresholdPerUnit": threshold}
         return self.model_copy(update={"effect_threshold": threshold}), sidecar
 
-    @classmethod
-    def of_sidecar(cls, sidecar: Mapping[str, Any]) -> MapSettings:
-        """The settings that a map was made with. One that names no kind of PPM is Gaussian."""
-        saved = {"Ppm": "gaussian", **sidecar}
-        return cls.checked(**{name: saved.get(to_pascal(name)) for name in cls.model_fields})
-
 
 class RunSettings(MapSettings):
     """A Run node's settings.
@@ -89,28 +82,49 @@ class RunSettings(MapSettings):
     random_seed: Annotated[int, Field(ge=0)] = 0
 
 
-class DatasetSettings(MapSettings):
+class CohortSettings(Description):
+    """Who is in a group analysis, and its design.
+
+    Attributes
+    ----------
+    group_formula : str or None
+        Replaces the node's ``X``, and centres it.
+    site_column : str or None
+        The column of the tables of participants that holds each one's site.
+    exclude : tuple of str
+        Subjects or runs, such as ``sub-01`` and ``sub-02_run-2``, or files that list them.
+    missing : {"stop", "drop"}
+        What a missing covariate does to the run.
+    """
+
+    group_formula: str | None = None
+    site_column: str | None = None
+    exclude: Several[str] = ()
+    missing: Literal["stop", "drop"] = "stop"
+    random_seed: Annotated[int, Field(ge=0)] = 0
+
+
+class GroupMapSettings(MapSettings):
+    """What only a group's maps use. ``atlas`` is an image of labels, for the regional model."""
+
+    keep_outliers: bool = False
+    atlas: str | None = None
+
+
+class DatasetSettings(GroupMapSettings, CohortSettings):
     """A Dataset node's settings.
 
     Attributes
     ----------
-    inputs : the subjects' contrasts to pool, each with its expression if it is new (default: all)
-    group_formula : replaces the node's ``X``, and centres it
-    group_contrasts, visit_contrasts : named expressions of levels and covariates, and of sessions
-    exclude : subjects or runs, such as ``sub-01`` and ``sub-02_run-2``, or files that list them
-    max_fd : runs with a larger mean framewise displacement, in mm, are left out
-    missing : what a missing covariate does to the run
-    atlas : an image of labels, for the regional model
+    inputs : dict
+        The subjects' contrasts to pool, each with its expression if it is new (default: all).
+    group_contrasts, visit_contrasts : dict
+        Named expressions of levels and covariates, and of sessions.
+    max_fd : float or None
+        Runs with a larger mean framewise displacement, in mm, are left out.
     """
 
     inputs: dict[str, str | None] = Field(default_factory=dict)
-    group_formula: str | None = None
     group_contrasts: dict[str, str] = Field(default_factory=dict)
     visit_contrasts: dict[str, str] = Field(default_factory=dict)
-    site_column: str | None = None
-    exclude: tuple[str, ...] = ()
     max_fd: Annotated[float, Field(gt=0)] | None = None
-    missing: Literal["stop", "drop"] = "stop"
-    keep_outliers: bool = False
-    atlas: str | None = None
-    random_seed: Annotated[int, Field(ge=0)] = 0

@@ -7,10 +7,11 @@ os.environ.setdefault("NO_ET", "1")
 os.environ.setdefault("NIPYPE_NO_ET", "1")
 
 from bidsbayes.interfaces.anat import PreprocessRun, Segment
-from bidsbayes.interfaces.dcm import ExtractRegions, FitDcm, FitEvoked
+from bidsbayes.interfaces.dcm import ExtractRegions, FitDcm, FitEvoked, FitPeb
 from bidsbayes.interfaces.glm import BuildDesign, FitRun, MapContrast, PoolRuns
-from bidsbayes.interfaces.group import FitGroup
-from bidsbayes.interfaces.outputs import CompareModels, PublishDcm, PublishFit, SubjectReport
+from bidsbayes.interfaces.group import FitGroup, SelectModels
+from bidsbayes.interfaces.group_level import GroupReport, PlanGroup, RunGroupAnalysis
+from bidsbayes.interfaces.outputs import CompareModels, PublishDcm, PublishFit, SubjectReport, TakeSnapshot
 
 __all__ = [
     "BuildDesign",
@@ -19,12 +20,18 @@ __all__ = [
     "FitDcm",
     "FitEvoked",
     "FitGroup",
+    "FitPeb",
     "FitRun",
+    "GroupReport",
     "MapContrast",
+    "PlanGroup",
     "PoolRuns",
     "PreprocessRun",
     "PublishDcm",
     "PublishFit",
+    "RunGroupAnalysis",
     "Segment",
+    "SelectModels",
     "SubjectReport",
+    "TakeSnapshot",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
 from bidsbayes.analyses.anatomy.preprocess import preprocess_run
-from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, segment_files
+from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, folder_for_head, segment_files
 from bidsbayes.anat.template import TISSUES
 from bidsbayes.derivatives.folders import AnatomyFolder
 from bidsbayes.interfaces.base import Step, StepInputSpec
@@ -58,7 +58,9 @@ class Segment(Step):
         given = self.inputs
         template = TemplateFiles.find(given.space, [*map(Path, given.template)])
         plan = AnatomyPlan(Path(given.t1w_file), given.t2w_file and Path(given.t2w_file), template)
-        saved = AnatomyFolder.of(Path(given.out_dir or folder), plan.t1w)
+        out_dir = Path(given.out_dir or folder)
+        is_of_study = plan.t1w.name.startswith("sub-")
+        saved = AnatomyFolder.from_t1w(out_dir, plan.t1w) if is_of_study else folder_for_head(plan, out_dir)
         segment_files(plan, saved, n_threads=given.num_threads)
         files = saved.files(template.name)
         return {

@@ -4,19 +4,32 @@ from pathlib import Path
 from typing import Any
 
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
+from pydantic.alias_generators import to_snake
 
 from bidsbayes.analyses.dcm.evoked import fit_evoked_file
-from bidsbayes.analyses.dcm.fit import DCM_FILES, fit_models, read_runs, write_fits
-from bidsbayes.analyses.dcm.regions import extract_regions
-from bidsbayes.analyses.subject.plan import FitPlan
+from bidsbayes.analyses.dcm.fit import fit_models, read_runs, write_fits
+from bidsbayes.analyses.dcm.group import pool_dcms
+from bidsbayes.analyses.dcm.group_plan import DcmGroupPlan
+from bidsbayes.analyses.dcm.plan import DcmPlan
+from bidsbayes.analyses.dcm.regions import DesignedRun, extract_regions
 from bidsbayes.dcm import DcmFit, load_models
+from bidsbayes.derivatives.folders import LooseDcmGroupFolder
+from bidsbayes.derivatives.outputs import DCM_FITS
 from bidsbayes.inputs.choices import DEFAULT_DRAWS
-from bidsbayes.interfaces.base import Step, StepInputSpec
+from bidsbayes.inputs.model import DatasetSettings
+from bidsbayes.interfaces.base import Step, StepInputSpec, paths
+from bidsbayes.interfaces.people import PeopleInputSpec, people_of
+from bidsbayes.io.designs import load_design
 
 
 class _ExtractRegionsInputSpec(StepInputSpec):
-    plan = traits.Instance(FitPlan, mandatory=True)
-    contrast_files = traits.List(traits.Dict, usedefault=True, desc="the files of each of the plan's contrasts")
+    model_file = File(exists=True, mandatory=True, desc="a TOML model space, whose regions say where they are")
+    bold_files = InputMultiObject(File(exists=True), mandatory=True, desc="one person's preprocessed runs")
+    mask_files = InputMultiObject(File(exists=True), mandatory=True)
+    design_files = InputMultiObject(File(exists=True), mandatory=True, desc="from BuildDesign")
+    censored = traits.List(traits.List(traits.Int), desc="from BuildDesign, for each run")
+    contrast_names = traits.List(traits.Str, usedefault=True, desc="those that regions name as 'peak' or 'active'")
+    contrast_files = traits.List(traits.Dict, usedefault=True, desc="MapContrast's files, for each of those")
 
 
 class _ExtractRegionsOutputSpec(TraitedSpec):
@@ -26,21 +39,20 @@ class _ExtractRegionsOutputSpec(TraitedSpec):
 
 
 class ExtractRegions(Step):
-    """Adjusted eigenvariates for a planned fit. It always runs, since Nipype cannot see a region's image change."""
+    """Each region's adjusted eigenvariate. It always runs, since Nipype cannot see a region's image change."""
 
     input_spec = _ExtractRegionsInputSpec
     output_spec = _ExtractRegionsOutputSpec
     _always_run = True
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        given, plan = self.inputs, self.inputs.plan
-        contrasts = dict(zip((contrast.name for contrast in plan.contrasts), given.contrast_files, strict=True))
-        series, confounds, table = extract_regions(plan, plan.dcm, contrasts, folder)
-        return {
-            "timeseries_files": [*map(str, series)],
-            "confounds_files": [*map(str, confounds)],
-            "regions_file": table,
-        }
+        given = self.inputs
+        files = [paths(given.bold_files), paths(given.mask_files), paths(given.design_files)]
+        censored = given.censored or [()] * len(given.bold_files)
+        runs = [DesignedRun(*parts) for parts in zip(*files, censored, strict=True)]
+        contrasts = dict(zip(given.contrast_names, given.contrast_files, strict=True))
+        series, confounds, table = extract_regions(runs, DcmPlan.read(Path(given.model_file)), contrasts, folder)
+        return {"timeseries_files": series, "confounds_files": confounds, "regions_file": table}
 
 
 def _per_run(description: str, **options: Any) -> Any:
@@ -77,19 +89,23 @@ class FitDcm(Step):
     output_spec = _FitDcmOutputSpec
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        given, models = self.inputs, list(load_models(self.inputs.model_file).values())
-        series, events, confounds = (
-            [*map(Path, paths or [])] for paths in (given.timeseries_files, given.events_files, given.confounds_files)
+        given = self.inputs
+        models = list(load_models(given.model_file).values())
+        data = read_runs(
+            models[0].regions,
+            paths(given.timeseries_files),
+            paths(given.events_files),
+            paths(given.confounds_files),
+            given.get(),
         )
-        data = read_runs(models[0].regions, series, events, confounds, given.get())
         options = {name: getattr(given, name) for name in ("conventions", "inference", "n_draws", "seed")}
         return _written(fit_models([(model, data) for model in models], **options, n_threads=given.num_threads), folder)
 
 
 def _written(fits: list[DcmFit], folder: Path) -> dict[str, Any]:
-    write_fits(fits, folder.joinpath)
-    names = ("models_file", "parameters_file", "bayes_factors_file", "fits_file")
-    return {name: folder / file for name, file in zip(names, DCM_FILES, strict=True)}
+    files = {key: folder / output.ending for key, output in DCM_FITS.items()}
+    write_fits(fits, files.__getitem__)
+    return {f"{key}_file": path for key, path in files.items()}
 
 
 class _FitEvokedInputSpec(StepInputSpec):
@@ -106,8 +122,53 @@ class FitEvoked(Step):
     output_spec = _FitDcmOutputSpec
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        given, forward = self.inputs, Path(self.inputs.forward_file) if self.inputs.forward_file else None
+        given = self.inputs
+        forward = Path(given.forward_file) if given.forward_file else None
         fits = fit_evoked_file(
             Path(given.model_file), Path(given.evoked_file), forward, seed=given.seed, n_threads=given.num_threads
         )
         return _written(fits, folder)
+
+
+class _FitPebInputSpec(PeopleInputSpec):
+    fits_files = InputMultiObject(File(exists=True), mandatory=True, desc="FitDcm's or FitEvoked's, for each person")
+    design_file = File(exists=True, desc="a row for each person, with a constant first (default: only that)")
+    model = traits.Either(None, traits.Str, usedefault=True, desc="as --peb-model")
+    fields = traits.List(traits.Str, usedefault=True, desc="as --peb-fields")
+    families = traits.Dict(traits.Str, traits.List(traits.Str), usedefault=True, desc="the models of each")
+    conventions = traits.Enum("default", "spm", usedefault=True)
+
+
+class _FitPebOutputSpec(TraitedSpec):
+    parameters_file = File(exists=True, desc="the group's effects")
+    subject_parameters_file = File(exists=True, desc="each person under the group's prior")
+    subjects_file = File(exists=True, desc="the quality of each person's fit")
+    models_file = File(exists=True, desc="random-effects selection, if there are several models")
+    families_file = File(exists=True)
+    average_file = File(exists=True)
+    prediction_file = File(exists=True)
+    record_file = File(exists=True)
+
+
+class FitPeb(Step):
+    """Selection among people's DCMs, and parametric empirical Bayes on one of them."""
+
+    input_spec = _FitPebInputSpec
+    output_spec = _FitPebOutputSpec
+
+    def _step(self, folder: Path) -> dict[str, Any]:
+        given = self.inputs
+        design = load_design(Path(given.design_file)) if given.design_file else None
+        cohort, results = people_of([{"": path} for path in paths(given.fits_files)], design, given.sites)
+        plan = DcmGroupPlan(
+            cohort,
+            results,
+            settings=DatasetSettings(random_seed=given.seed),
+            families=dict(given.families),
+            model=given.model,
+            fields=list(given.fields),
+            conventions=given.conventions,
+        )
+        saved = pool_dcms(plan, LooseDcmGroupFolder(folder, {}), given.num_threads)
+        keys = [key for key in saved.record().Tables if key != "excluded"]
+        return {f"{to_snake(key)}_file": saved.file(key) for key in (*keys, "record")}

@@ -8,10 +8,11 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from bidsbayes.analyses.subject.contrasts import map_contrast
 from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
+from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.model import MapSettings, RunSettings
-from bidsbayes.interfaces.base import Step, StepInputSpec
+from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 from bidsbayes.io.designs import save_design
 from bidsbayes.io.images import read_header
 from bidsbayes.io.likelihoods import load_likelihood
@@ -24,7 +25,7 @@ class _RunInputSpec(StepInputSpec):
 
 class _BuildDesignInputSpec(_RunInputSpec):
     model = traits.Dict(usedefault=True, desc="a BIDS Stats Model (default: a regressor for each trial type)")
-    events_file = File(exists=True, mandatory=True, desc="BIDS events")
+    events_file = traits.Either(None, File(exists=True), mandatory=True, desc="BIDS events, or None at rest")
     confounds_file = traits.Either(None, File(exists=True), usedefault=True, desc="fMRIPrep's confounds")
     repetition_time = traits.Range(low=0.0, exclude_low=True, mandatory=True, desc="in seconds")
     start_time = traits.Either(None, traits.Float, usedefault=True, desc="of the first scan, in seconds (TR / 2)")
@@ -32,6 +33,7 @@ class _BuildDesignInputSpec(_RunInputSpec):
 
 class _BuildDesignOutputSpec(TraitedSpec):
     design_file = File(exists=True)
+    modelled_events_file = File(exists=True, desc="each condition's events, after the model's transformations")
     effects = traits.List(traits.Str, desc="the columns that are conditions")
     censored = traits.List(traits.Int, desc="scans that are left out, counted from 0")
     summary = traits.Dict(desc="timing, events, motion and notes")
@@ -49,15 +51,17 @@ class BuildDesign(Step):
         check_bold_shape(shape)
         built = build_design(
             shape[3],
-            Path(given.events_file),
+            given.events_file and Path(given.events_file),
             given.confounds_file and Path(given.confounds_file),
             given.repetition_time,
             given.start_time,
             StatsModel.from_file(given.model, "The model") if given.model else flag_model(),
         )
         save_design(folder / "design.tsv", built.design.matrix)
+        built.events.to_csv(folder / "events.tsv", sep="\t", index=False)
         return {
             "design_file": folder / "design.tsv",
+            "modelled_events_file": folder / "events.tsv",
             "effects": list(built.design.effects),
             "censored": built.censored,
             "summary": built.summary,
@@ -114,7 +118,7 @@ class PoolRuns(Step):
     output_spec = _LikelihoodOutputSpec
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        runs = [*map(Path, self.inputs.likelihood_files)]
+        runs = paths(self.inputs.likelihood_files)
         return {"likelihood_file": pool_run_files(runs, folder, n_threads=self.inputs.num_threads)}
 
 
@@ -167,8 +171,8 @@ class MapContrast(Step):
             given.label,
             MapSettings.checked(**given.settings),
             folder,
-            runs=[*map(Path, given.run_likelihood_files or [])],
-            tissues=[*map(Path, given.tissue_files)],
+            runs=paths(given.run_likelihood_files),
+            tissues=paths(given.tissue_files),
             modulator_sds=given.modulator_sds,
             seed=given.seed,
             n_threads=given.num_threads,
@@ -176,7 +180,7 @@ class MapContrast(Step):
         return contrast_outputs(files, summary)
 
 
-def contrast_outputs(files: dict[str, Path], summary: dict[str, Any]) -> dict[str, Any]:
+def contrast_outputs(files: dict[str, Path], summary: MapSummary) -> dict[str, Any]:
     """The values of a ``ContrastOutputSpec``."""
-    paths = {kind: str(path) for kind, path in files.items()}
-    return {"files": paths, "summary": summary, **{f"{kind}_file": path for kind, path in paths.items()}}
+    names = {key: str(path) for key, path in files.items()}
+    return {"files": names, "summary": summary.content(), **{f"{key}_file": name for key, name in names.items()}}

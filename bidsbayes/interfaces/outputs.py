@@ -1,4 +1,4 @@
-"""Interfaces that write into the output folder. They always run, since that folder may have changed."""
+"""Interfaces that save a subject's results. They always run, since the output folder may have changed."""
 
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,36 @@ from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpe
 from bidsbayes.analyses.subject.evidence import compare_plans
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.publish import MappedContrast, publish_dcm, publish_fit
-from bidsbayes.interfaces.base import Step, StepInputSpec
+from bidsbayes.analyses.subject.sources import Snapshot, take_snapshot
+from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.interfaces.base import Step, StepInputSpec, paths
+
+
+class _TakeSnapshotInputSpec(StepInputSpec):
+    plan = traits.Instance(FitPlan, mandatory=True)
+
+
+class _TakeSnapshotOutputSpec(TraitedSpec):
+    snapshot = traits.Instance(Snapshot)
+    contents = traits.Str(desc="one digest of them all, for the steps whose results Nipype caches")
+
+
+class TakeSnapshot(Step):
+    """The digests of a planned fit's inputs."""
+
+    input_spec = _TakeSnapshotInputSpec
+    output_spec = _TakeSnapshotOutputSpec
+    _always_run = True
+
+    def _step(self, folder: Path) -> dict[str, Any]:
+        snapshot = take_snapshot(self.inputs.plan)
+        return {"snapshot": snapshot, "contents": snapshot.digest}
 
 
 class _PublishFitInputSpec(StepInputSpec):
     out_dir = Directory(exists=True, mandatory=True, hash_files=False)
     plan = traits.Instance(FitPlan, mandatory=True)
+    snapshot = traits.Instance(Snapshot, mandatory=True)
     likelihood_file = File(exists=True, mandatory=True)
     run_likelihood_files = InputMultiObject(File(exists=True), mandatory=True)
     mean_files = InputMultiObject(File(exists=True), mandatory=True)
@@ -36,14 +60,16 @@ class PublishFit(Step):
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
-        mapped = zip(given.plan.contrasts, given.contrast_files, given.contrast_summaries, strict=True)
+        summaries = map(MapSummary.model_validate, given.contrast_summaries)
+        mapped = zip(given.plan.contrasts, given.contrast_files, summaries, strict=True)
         record = publish_fit(
             Path(given.out_dir),
             given.plan,
+            given.snapshot,
             likelihood=Path(given.likelihood_file),
-            run_likelihoods=[*map(Path, given.run_likelihood_files)],
+            run_likelihoods=paths(given.run_likelihood_files),
             mean_image=Path(given.mean_files[0]),
-            designs=[*map(Path, given.design_files)],
+            designs=paths(given.design_files),
             summaries=given.design_summaries,
             contrasts=[MappedContrast(*parts) for parts in mapped],
         )
@@ -53,6 +79,7 @@ class PublishFit(Step):
 class _PublishDcmInputSpec(StepInputSpec):
     out_dir = Directory(exists=True, mandatory=True, hash_files=False)
     plan = traits.Instance(FitPlan, mandatory=True)
+    snapshot = traits.Instance(Snapshot, mandatory=True)
     record = File(exists=True, desc="makes this wait for the GLM's results, whose saving removes outdated DCMs")
     fits_file = File(exists=True, mandatory=True)
     regions_file = File(exists=True, mandatory=True)
@@ -67,9 +94,16 @@ class PublishDcm(Step):
     _always_run = True
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        given, series = self.inputs, [*map(Path, self.inputs.timeseries_files)]
-        files = {"fits": Path(given.fits_file), "regions": Path(given.regions_file)}
-        return {"out_file": publish_dcm(Path(given.out_dir), given.plan, given.plan.dcm, **files, timeseries=series)}
+        given = self.inputs
+        record = publish_dcm(
+            Path(given.out_dir),
+            given.plan,
+            given.snapshot,
+            fits=Path(given.fits_file),
+            regions=Path(given.regions_file),
+            timeseries=paths(given.timeseries_files),
+        )
+        return {"out_file": record}
 
 
 class _CompareModelsInputSpec(StepInputSpec):

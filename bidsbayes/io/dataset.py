@@ -4,10 +4,12 @@ Folders are listed as they are needed. An index of a thousand subjects' derivati
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bidsbayes.inputs.errors import InputError, InvalidDatasetError, MissingInputError, UsageError, listing, suggest
+from bidsbayes.inputs.tables import read_table
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.names import describes, entities_of, suffix_of
 from bidsbayes.statsmodel.variables import same_label
@@ -27,6 +29,14 @@ def list_subjects(root: Path) -> list[str]:
         )
     read_json(root / "dataset_description.json")
     return sorted(path.name.removeprefix("sub-") for path in root.glob("sub-*") if path.is_dir())
+
+
+def listed_subjects(root: Path) -> set[str]:
+    """The labels in a data set's ``participants.tsv``; none, if that is missing or cannot be read."""
+    with suppress(InputError):
+        ids = read_table(root / "participants.tsv", ["participant_id"]).labels("participant_id").dropna()
+        return set(ids.str.replace(r"(?i)^sub-", "", regex=True))
+    return set()
 
 
 def passing(paths: Sequence[Path], queries: Sequence[Query]) -> list[Path]:

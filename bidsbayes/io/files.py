@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from bidsbayes.inputs.tables import read_table
+from bidsbayes.inputs.text import require_file
 
 # How the names of files that are being written start, as a glob.
 TEMPORARY_NAMES = "." + "[0-9a-f]" * 8 + "."
@@ -78,5 +79,6 @@ def digest(content: object) -> str:
 
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file's bytes."""
+    require_file(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

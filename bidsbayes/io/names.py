@@ -9,6 +9,9 @@ from pathlib import Path
 
 # Runs that differ only in these are independent scans of one task, and are pooled.
 POOLED_ENTITIES = ("run", "dir", "acq")
+GRID_ENTITIES = ("space", "cohort", "res")
+# What a name says of an image that is in no template.
+OWN_SPACES = (None, "T1w", "anat")
 _LONGEST_LABEL = 48
 
 
@@ -22,9 +25,25 @@ def suffix_of(path: Path) -> str:
     return path.name.rpartition("_")[2]
 
 
+def sidecar_of(path: Path) -> Path:
+    """The JSON file that describes a file."""
+    return path.with_name(path.name.split(".")[0] + ".json")
+
+
 def stem_of(entities: Mapping[str, str]) -> str:
     """Entities as the start of a file name."""
     return "_".join(f"{key}-{value}" for key, value in entities.items())
+
+
+def run_name(entities: Mapping[str, str]) -> str:
+    """What a run was called when it was acquired, which ``--exclude`` takes."""
+    return stem_of({key: value for key, value in entities.items() if key not in (*GRID_ENTITIES, "desc")})
+
+
+def excluded_entities(name: str) -> dict[str, str]:
+    """The entities of a name in ``--exclude``, which may lack its ``sub-``, and may start with a folder."""
+    own = name.rstrip("/").rpartition("/")[2]
+    return entities_of(f"sub-{own.removeprefix('sub-')}")
 
 
 def describes(general: Mapping[str, str], specific: Mapping[str, str]) -> bool:

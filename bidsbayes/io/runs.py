@@ -5,31 +5,55 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bidsbayes.inputs.errors import InputError, MissingInputError, NothingSelectedError, SubjectFaults, listing, suggest
+from bidsbayes.inputs.errors import (
+    InputError,
+    MissingInputError,
+    NothingSelectedError,
+    SubjectFaults,
+    UsageError,
+    listing,
+    suggest,
+)
+from bidsbayes.inputs.exclusions import BY_THE_USER
 from bidsbayes.inputs.text import read_json
-from bidsbayes.io.dataset import IMAGE_EXTENSIONS, Dataset, list_subjects
-from bidsbayes.io.names import describes, entities_of, stem_of
+from bidsbayes.io.dataset import IMAGE_EXTENSIONS, Dataset, list_subjects, listed_subjects
+from bidsbayes.io.names import GRID_ENTITIES, describes, entities_of, excluded_entities, run_name, stem_of
 
-_GRID_ENTITIES = ("space", "cohort", "res")
 NATIVE = "native"
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which runs to analyse. Anything left empty selects all; BOLD files must pass all of the pybids ``queries``."""
+    """Which runs to analyse. Anything left empty selects all.
+
+    BOLD files must pass all of the pybids ``queries``, and be none of the ``excluded`` subjects and runs.
+    """
 
     subjects: Sequence[str] = ()
     sessions: Sequence[str] = ()
     tasks: Sequence[str] = ()
     space: str | None = None
     queries: Sequence[Mapping[str, Any]] = ()
+    excluded: Sequence[str] = ()
+
+    def excludes(self, entities: Mapping[str, str]) -> bool:
+        """Whether the user has left out this run, or its subject."""
+        return any(describes(excluded_entities(name), entities) for name in self.excluded)
+
+
+@dataclass(frozen=True)
+class Omission:
+    """A subject or a run that the study has, and that is not fitted."""
+
+    entities: Mapping[str, str]
+    reason: str
 
 
 @dataclass(frozen=True)
 class RunFiles:
     """A run. ``metadata`` is its sidecars' content, over the raw run's. ``tissues`` are maps of GM, WM and CSF.
 
-    A run that is ``at_rest`` needs no events, and gets no GLM.
+    A run that is ``at_rest`` needs no events, and gets no GLM. One that we preprocessed has its raw image in ``acquired``.
     """
 
     bold: Path
@@ -41,6 +65,7 @@ class RunFiles:
     anatomy: Path | None
     tissues: tuple[Path, ...] = ()
     at_rest: bool = False
+    acquired: Path | None = None
 
 
 def is_preprocessed(root: Path) -> bool:
@@ -52,10 +77,15 @@ def is_preprocessed(root: Path) -> bool:
     )
 
 
-def find_runs(bids_dir: Path, derivatives: Path | None, selection: Selection, faults: SubjectFaults) -> list[RunFiles]:
-    """The selected runs of ``derivatives``, or of ``bids_dir`` if that is itself preprocessed."""
+def find_runs(
+    bids_dir: Path, derivatives: Path | None, selection: Selection, faults: SubjectFaults, omitted: list[Omission]
+) -> list[RunFiles]:
+    """The selected runs of ``derivatives``, or of ``bids_dir`` if that is itself preprocessed.
+
+    What is left out joins ``omitted``.
+    """
     root = derivatives or bids_dir
-    subjects = _subjects([bids_dir, root], selection)
+    subjects = _subjects([bids_dir, root], selection, omitted)
     prepared = Dataset(root, subjects)
     raw = Dataset(bids_dir, subjects) if derivatives else prepared
     images = _magnitudes(prepared.images("bold", selection.queries))
@@ -79,29 +109,32 @@ def find_runs(bids_dir: Path, derivatives: Path | None, selection: Selection, fa
                 f"sub-{label} was not preprocessed, or has none of the selected runs: {root} has no such BOLD image of "
                 f"it. Preprocess it, or leave it out with --participant-label."
             )
-    return _gather_all(images, prepared, raw, faults)
+    return _gather_all(_not_excluded(images, selection, omitted), prepared, raw, faults)
 
 
 def find_raw(
-    bids_dir: Path, selection: Selection, faults: SubjectFaults
+    bids_dir: Path, selection: Selection, faults: SubjectFaults, omitted: list[Omission]
 ) -> tuple[list[RunFiles], dict[str, list[Path]]]:
     """The selected raw runs, each with the T1w of its session or else the first; and all T1w and T2w images."""
-    raw = Dataset(bids_dir, _subjects([bids_dir], selection))
+    raw = Dataset(bids_dir, _subjects([bids_dir], selection, omitted))
     anatomical = {suffix: _magnitudes(raw.images(suffix)) for suffix in ("T1w", "T2w")}
     images = _magnitudes(raw.images("bold", _for_raw(selection)))
     if not images:
         if selection.queries:
             raise NothingSelectedError(f"No BOLD image of {bids_dir} passes {listing(selection.queries)}.")
         anatomical["T1w"] = _of_sessions_and_tasks(anatomical["T1w"], selection)
-    heads, runs = by_subject(anatomical["T1w"]), []
-    for run in _gather_all(images and _of_sessions_and_tasks(images, selection), raw, raw, faults):
+    else:
+        images = _not_excluded(_of_sessions_and_tasks(images, selection), selection, omitted)
+    heads = by_subject(anatomical["T1w"])
+    runs = []
+    for run in _gather_all(images, raw, raw, faults):
         own = heads.get(run.entities["sub"], [])
         runs.append(replace(run, anatomy=min(own, key=lambda t1w: t1w.parents[1] != run.bold.parents[1], default=None)))
     return runs, anatomical
 
 
 def _for_raw(selection: Selection) -> list[dict[str, Any]]:
-    derived = (*_GRID_ENTITIES, "desc")
+    derived = (*GRID_ENTITIES, "desc")
     return [{key: value for key, value in query.items() if key not in derived} for query in selection.queries]
 
 
@@ -113,14 +146,43 @@ def _is_selected(path: Path, selection: Selection) -> bool:
     )
 
 
-def _subjects(roots: Sequence[Path], selection: Selection) -> list[str]:
+def _subjects(roots: Sequence[Path], selection: Selection, omitted: list[Omission]) -> list[str]:
     available = sorted({label for root in roots for label in list_subjects(root)})
-    subjects = [label.removeprefix("sub-") for label in selection.subjects] or available
-    for label in set(subjects) - set(available):
-        raise NothingSelectedError(f"sub-{label} is not in {roots[0]}. {suggest(label, available)}")
+    subjects = list(dict.fromkeys(label.removeprefix("sub-") for label in selection.subjects)) or available
+    for label in subjects:
+        if label not in available:
+            raise NothingSelectedError(f"sub-{label} is not in {roots[0]}. {suggest(label, available)}")
     if not subjects:
         raise NothingSelectedError(f"{roots[-1]} has no sub-* folders. Check the path.")
-    return list(dict.fromkeys(subjects))
+    _check_exclusions(roots, selection, available)
+    excluded = [label for label in subjects if selection.excludes({"sub": label})]
+    omitted += [Omission({"sub": label}, BY_THE_USER) for label in excluded]
+    return [label for label in subjects if label not in excluded]
+
+
+def _check_exclusions(roots: Sequence[Path], selection: Selection, available: Sequence[str]) -> None:
+    """Refuse an exclusion that names nothing in the whole study, since it is probably misspelt."""
+    for name in selection.excluded:
+        rule = excluded_entities(name)
+        if rule["sub"] not in available:
+            if rule["sub"] in listed_subjects(roots[0]):
+                continue
+            known = [f"sub-{label}" for label in available]
+        elif len(rule) == 1:
+            continue
+        else:
+            runs = [entities_of(path) for root in roots for path in Dataset(root, [rule["sub"]]).images("bold")]
+            if any(describes(rule, run) for run in runs):
+                continue
+            known = list(dict.fromkeys(map(run_name, runs)))
+        raise UsageError(f"--exclude names '{name}', which matches nothing in the study. {suggest(name, known)}")
+
+
+def _not_excluded(images: Sequence[Path], selection: Selection, omitted: list[Omission]) -> list[Path]:
+    excluded = [path for path in images if selection.excludes(entities_of(path))]
+    for path in excluded:
+        omitted.append(Omission({key: value for key, value in entities_of(path).items() if key != "desc"}, BY_THE_USER))
+    return [path for path in images if path not in excluded]
 
 
 def by_subject(images: Sequence[Path]) -> dict[str, list[Path]]:
@@ -165,7 +227,7 @@ def _in_one_space(images: list[Path], space: str | None) -> list[Path]:
         entities = entities_of(path)
         return [
             entities.get("space", NATIVE),
-            *(f"{key}-{entities[key]}" for key in _GRID_ENTITIES[1:] if key in entities),
+            *(f"{key}-{entities[key]}" for key in GRID_ENTITIES[1:] if key in entities),
         ]
 
     known = sorted({":".join(parts(path)) for path in images})
@@ -199,7 +261,7 @@ def _without_single_echoes(images: list[Path]) -> list[Path]:
 
 def _gather(bold: Path, prepared: Dataset, raw: Dataset) -> RunFiles:
     entities, folder = entities_of(bold), bold.parent.relative_to(prepared.root)
-    source = {key: value for key, value in entities.items() if key not in (*_GRID_ENTITIES, "desc")}
+    source = {key: value for key, value in entities.items() if key not in (*GRID_ENTITIES, "desc")}
     metadata, raw_metadata = prepared.metadata(folder, entities), _acquisition(raw, folder, source)
     times = [sidecar.get("RepetitionTime") for sidecar in (raw_metadata, metadata)]
     if all(isinstance(time, int | float) for time in times) and abs(times[0] - times[1]) > 1e-3:  # type: ignore[operator]
@@ -207,7 +269,7 @@ def _gather(bold: Path, prepared: Dataset, raw: Dataset) -> RunFiles:
             f"{bold}: its sidecar gives a RepetitionTime of {times[1]}, but the raw run's gives {times[0]}. "
             "Correct the wrong one."
         )
-    space = {key: entities.get(key) for key in _GRID_ENTITIES}
+    space = {key: entities.get(key) for key in GRID_ENTITIES}
     masks = [
         path
         for path in prepared.in_folder(folder, [f"mask{extension}" for extension in IMAGE_EXTENSIONS])

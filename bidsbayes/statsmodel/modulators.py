@@ -44,12 +44,9 @@ def _pooled_sd(parts: Sequence[Mapping[str, float]]) -> float:
     return float(f"{sd if sd > 1e-9 * abs(mean) else abs(mean):.6g}")
 
 
-def recorded_sds(record: Mapping[str, Any]) -> ModulatorSds:
-    """A saved fit's. If its record has none, its design shows which effects are conditions, and no sd is known."""
-    if "ModulatorSDs" in record:
-        return record["ModulatorSDs"]
-    design = record["Design"]
-    return {name: None for name in record["Conditions"] if not _is_condition(name, design["Transformations"], design)}
+def unknown_sds(effects: Iterable[str], design: Mapping[str, Any]) -> ModulatorSds:
+    """``None`` for each effect that a saved design does not show to be a plain condition."""
+    return {name: None for name in effects if not _is_condition(name, design["Transformations"], design)}
 
 
 def _is_condition(name: str, steps: Sequence[Mapping[str, Any]], design: Mapping[str, Any]) -> bool:

@@ -28,7 +28,8 @@ def init_anat_wf(
     -------
     Those of ``bidsbayes.interfaces.Segment``.
     """
-    template, fields = template or TemplateFiles(), list(Segment.output_spec().get())
+    template = template or TemplateFiles()
+    fields = list(Segment.output_spec().get())
     inputnode = Node(IdentityInterface(["t1w_file", "t2w_file"], mandatory_inputs=False), name="inputnode")
     outputnode = Node(IdentityInterface(fields), name="outputnode")
     segment = Segment(space=template.name, template=list(template.maps), num_threads=omp_nthreads)
@@ -44,12 +45,19 @@ def init_anat_wf(
 
 def init_preprocess_wf(*, subject: RawSubject, out_dir: Path, omp_nthreads: int = 1) -> Workflow:
     """Segment a raw subject's heads, then preprocess each run. A subject with no runs gets its report here."""
-    workflow, out_dir = Workflow(name=subject_wf_name(subject.label)), out_dir.resolve()
+    workflow = Workflow(name=subject_wf_name(subject.label))
+    out_dir = out_dir.resolve()
     segmented = Node(Merge(max(len(subject.heads), 1)), name="segmented", run_without_submitting=True)
     for number, head in enumerate(subject.heads, start=1):
-        size = {"omp_nthreads": omp_nthreads, "mem_gb": head_memory_gb(head.t1w)}
-        anat = init_anat_wf(template=head.template, out_dir=out_dir, name=f"anat_{number}_wf", **size)  # type: ignore[arg-type]
-        anat.inputs.inputnode.t1w_file, anat.inputs.inputnode.t2w_file = str(head.t1w), head.t2w and str(head.t2w)
+        anat = init_anat_wf(
+            template=head.template,
+            out_dir=out_dir,
+            omp_nthreads=omp_nthreads,
+            mem_gb=head_memory_gb(head.t1w),
+            name=f"anat_{number}_wf",
+        )
+        anat.inputs.inputnode.t1w_file = str(head.t1w)
+        anat.inputs.inputnode.t2w_file = head.t2w and str(head.t2w)
         workflow.connect(anat, "outputnode.labels_file", segmented, f"in{number}")
     for number, run in enumerate(subject.runs, start=1):
         step = PreprocessRun(out_dir=out_dir, num_threads=omp_nthreads)

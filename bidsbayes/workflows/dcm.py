@@ -5,6 +5,7 @@ from nipype import IdentityInterface, Node, Workflow
 from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.interfaces import ExtractRegions, FitDcm
+from bidsbayes.workflows.first_level import add_designs, runs_inputnode
 
 
 def init_dcm_wf(
@@ -14,6 +15,7 @@ def init_dcm_wf(
 
     Inputs
     ------
+    Those of ``init_first_level_wf``
     contrast_files : one for each of the plan's contrasts
 
     Outputs
@@ -22,15 +24,15 @@ def init_dcm_wf(
     timeseries_files, confounds_files : one for each run
     """
     extracted = ("regions_file", "timeseries_files", "confounds_files")
-    inputnode = Node(IdentityInterface(["contrast_files"]), name="inputnode")
+    inputnode = runs_inputnode("contrast_files")
     inputnode.inputs.contrast_files = []
     outputnode = Node(IdentityInterface(["fits_file", *extracted]), name="outputnode")
-    regions = Node(ExtractRegions(plan=plan), name="regions", mem_gb=mem_gb)
+    extracting = ExtractRegions(model_file=dcm.file, contrast_names=[contrast.name for contrast in plan.contrasts])
+    regions = Node(extracting, name="regions", mem_gb=mem_gb)
     echo_times, field_strengths = zip(*(dcm.scanner_of(run.files) for run in plan.runs), strict=True)
     settings = plan.model.settings
     fitting = FitDcm(
         model_file=dcm.file,
-        events_files=[run.files.events for run in plan.runs if dcm.conditions],
         tr=[run.timing.repetition_time for run in plan.runs],
         delays=[run.timing.start_time for run in plan.runs],
         echo_time=list(echo_times),
@@ -43,9 +45,13 @@ def init_dcm_wf(
     models = Node(fitting, name="models", n_procs=omp_nthreads, mem_gb=mem_gb)
 
     workflow = Workflow(name=name)
+    design = add_designs(workflow, inputnode, plan.model)
+    if dcm.conditions:
+        workflow.connect(design, "modelled_events_file", models, "events_files")
     workflow.connect(
         [
-            (inputnode, regions, [("contrast_files", "contrast_files")]),
+            (inputnode, regions, [(field, field) for field in ("bold_files", "mask_files", "contrast_files")]),
+            (design, regions, [("design_file", "design_files"), ("censored", "censored")]),
             (regions, models, [(field, field) for field in extracted[1:]]),
             (regions, outputnode, [(field, field) for field in extracted]),
             (models, outputnode, [("fits_file", "fits_file")]),

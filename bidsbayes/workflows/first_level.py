@@ -15,6 +15,8 @@ _MAP_OUTPUTS = {
     "effect_file": "effect_files",
     "variance_file": "variance_files",
     "ppm_file": "ppm_files",
+    "unshrunk_effect_file": "unshrunk_effect_files",
+    "unshrunk_variance_file": "unshrunk_variance_files",
     "files": "contrast_files",
     "summary": "contrast_summaries",
 }
@@ -50,11 +52,12 @@ def init_first_level_wf(
     likelihood_file
     design_files, design_summaries, mean_files, run_likelihood_files : one for each run
     effect_files, variance_files, ppm_files, contrast_files, contrast_summaries : one for each contrast
+    unshrunk_effect_files, unshrunk_variance_files : likewise, and what ``FitGroup`` takes
     """
     model = model or flag_model()
     heavy = {"n_procs": omp_nthreads, "mem_gb": mem_gb}
     seed = model.settings.random_seed
-    inputnode = Node(IdentityInterface([f"{field}s" for field in (*_RUN_INPUTS, "mask_file")]), name="inputnode")
+    inputnode = runs_inputnode()
     outputnode = Node(
         IdentityInterface(
             [
@@ -68,7 +71,6 @@ def init_first_level_wf(
         ),
         name="outputnode",
     )
-    design = MapNode(BuildDesign(model=model.content()), iterfield=list(_RUN_INPUTS), name="design")
     fit = MapNode(
         FitRun(
             settings=model.settings.model_dump(include={"scaling", "ar_order"}), seed=seed, num_threads=omp_nthreads
@@ -87,9 +89,10 @@ def init_first_level_wf(
     maps.inputs.label, maps.inputs.contrast = list(contrasts), list(contrasts.values())
 
     workflow = Workflow(name=name)
+    design = add_designs(workflow, inputnode, model)
+    workflow.connect([(inputnode, node, [("contents", "contents")]) for node in (fit, maps)])
     workflow.connect(
         [
-            (inputnode, design, [(f"{field}s", field) for field in _RUN_INPUTS]),
             (inputnode, fit, [("bold_files", "bold_file"), ("mask_files", "mask_file")]),
             (design, fit, [(field, field) for field in ("design_file", "effects", "censored")]),
             (fit, pool, [("likelihood_file", "likelihood_files")]),
@@ -106,6 +109,23 @@ def init_first_level_wf(
     else:
         maps.inputs.modulator_sds = dict(modulator_sds)
     return workflow
+
+
+def runs_inputnode(*more: str) -> Node:
+    """The lists that describe a subject's runs. ``contents`` is a digest of their files, which renews Nipype's cache."""
+    fields = [f"{field}s" for field in (*_RUN_INPUTS, "mask_file")]
+    inputnode = Node(IdentityInterface([*fields, "contents", *more]), name="inputnode")
+    inputnode.inputs.contents = ""
+    return inputnode
+
+
+def add_designs(workflow: Workflow, inputnode: Node, model: StatsModel) -> MapNode:
+    """Add the node that builds the design of each of a ``runs_inputnode``'s runs."""
+    design = MapNode(BuildDesign(model=model.content()), iterfield=list(_RUN_INPUTS), name="design")
+    workflow.connect(
+        [(inputnode, design, [("contents", "contents"), *((f"{field}s", field) for field in _RUN_INPUTS)])]
+    )
+    return design
 
 
 def _own_sds(summaries: list[dict]) -> dict[str, float | None]:

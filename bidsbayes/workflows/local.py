@@ -12,6 +12,8 @@ from typing import Any
 
 from nipype.pipeline.plugins.multiproc import MultiProcPlugin, run_node
 
+from bidsbayes.compute.threads import without_main_script
+
 KILLED = "A worker process was killed."
 
 
@@ -51,11 +53,12 @@ class LocalPlugin(MultiProcPlugin):
 
     def _submit_job(self, node: Any, updatehash: bool = False) -> int:
         self._taskid += 1
-        try:
-            future = self.pool.submit(run_node, node, updatehash, self._taskid)
-        except BrokenProcessPool:
-            self._renew_pool()
-            future = self.pool.submit(run_node, node, updatehash, self._taskid)
+        with without_main_script():
+            try:
+                future = self.pool.submit(run_node, node, updatehash, self._taskid)
+            except BrokenProcessPool:
+                self._renew_pool()
+                future = self.pool.submit(run_node, node, updatehash, self._taskid)
         self._task_obj[self._taskid] = future
         future.add_done_callback(partial(self._collect, self._taskid))
         return self._taskid

@@ -6,7 +6,7 @@ from pathlib import Path
 from nipype import IdentityInterface, Merge, Node, Workflow
 
 from bidsbayes.analyses.subject.plan import FitPlan, comparisons
-from bidsbayes.interfaces import CompareModels, PublishDcm, PublishFit, SubjectReport
+from bidsbayes.interfaces import CompareModels, PublishDcm, PublishFit, SubjectReport, TakeSnapshot
 from bidsbayes.workflows.dcm import init_dcm_wf
 from bidsbayes.workflows.first_level import init_first_level_wf
 
@@ -56,22 +56,10 @@ def init_subject_wf(
         ]
     )
     for number, fit in enumerate(fits, start=1):
-        if fit in finished:
-            continue
-        if fit.conditions:
-            first_level = _first_level(fit, omp_nthreads, f"first_level_{number}_wf")
-            publish = last = Node(PublishFit(plan=fit), name=f"publish_{number}", mem_gb=fit.memory_gb)
-            workflow.connect(inputnode, "out_dir", publish, "out_dir")
-            workflow.connect([(first_level, publish, [(f"outputnode.{field}", field) for field in _PUBLISHED])])
-        if fit.dcm is not None:
-            models = init_dcm_wf(plan=fit, dcm=fit.dcm, omp_nthreads=omp_nthreads, name=f"dcm_{number}_wf")
-            last = Node(PublishDcm(plan=fit), name=f"publish_dcm_{number}")
-            workflow.connect(inputnode, "out_dir", last, "out_dir")
-            workflow.connect([(models, last, [(f"outputnode.{field}", field) for field in _OF_DCM])])
-            if fit.conditions:
-                workflow.connect(first_level, "outputnode.contrast_files", models, "inputnode.contrast_files")
-                workflow.connect(publish, "out_file", last, "record")
-        workflow.connect(last, "out_file", records, f"in{number}")
+        if fit not in finished:
+            workflow.connect(
+                _add_fit(workflow, inputnode, fit, number, omp_nthreads), "out_file", records, f"in{number}"
+            )
     for number, rivals in enumerate(comparisons(fits), start=len(fits) + 1):
         step = CompareModels(plans=rivals, num_threads=omp_nthreads)
         compare = Node(step, name=f"compare_{number}", n_procs=omp_nthreads, mem_gb=1.2 * rivals[0].memory_gb)
@@ -81,20 +69,45 @@ def init_subject_wf(
     return workflow
 
 
-def _first_level(fit: FitPlan, omp_nthreads: int, name: str) -> Workflow:
-    workflow = init_first_level_wf(
-        contrasts={contrast.label: contrast.estimate for contrast in fit.contrasts},
-        model=fit.model,
-        tissue_files=fit.runs[0].files.tissues,
-        modulator_sds=fit.modulator_sds,
-        omp_nthreads=omp_nthreads,
-        mem_gb=fit.memory_gb,
-        name=name,
-    )
-    inputs = workflow.inputs.inputnode
-    for kind in ("bold", "mask", "events", "confounds"):
-        paths = [getattr(run.files, kind) for run in fit.runs]
-        setattr(inputs, f"{kind}_files", [path and str(path) for path in paths])
+def _add_fit(workflow: Workflow, inputnode: Node, fit: FitPlan, number: int, omp_nthreads: int) -> Node:
+    """Add a fit's GLM and DCMs. Returns the node that saves the last of them."""
+    snapshot = Node(TakeSnapshot(plan=fit), name=f"snapshot_{number}")
+
+    def add_saved(graph: Workflow, saving: Node, outputs: Sequence[str]) -> None:
+        _set_runs(graph, fit)
+        workflow.connect(snapshot, "contents", graph, "inputnode.contents")
+        workflow.connect(snapshot, "snapshot", saving, "snapshot")
+        workflow.connect(inputnode, "out_dir", saving, "out_dir")
+        workflow.connect([(graph, saving, [(f"outputnode.{field}", field) for field in outputs])])
+
+    publish = Node(PublishFit(plan=fit), name=f"publish_{number}", mem_gb=fit.memory_gb)
+    if fit.conditions:
+        first_level = init_first_level_wf(
+            contrasts={contrast.label: contrast.estimate for contrast in fit.contrasts},
+            model=fit.model,
+            tissue_files=fit.runs[0].files.tissues,
+            modulator_sds=fit.modulator_sds,
+            omp_nthreads=omp_nthreads,
+            mem_gb=fit.memory_gb,
+            name=f"first_level_{number}_wf",
+        )
+        add_saved(first_level, publish, _PUBLISHED)
+    if fit.dcm is None:
+        return publish
+    models = init_dcm_wf(plan=fit, dcm=fit.dcm, omp_nthreads=omp_nthreads, name=f"dcm_{number}_wf")
+    publish_dcm = Node(PublishDcm(plan=fit), name=f"publish_dcm_{number}")
+    add_saved(models, publish_dcm, _OF_DCM)
+    if fit.conditions:
+        workflow.connect(first_level, "outputnode.contrast_files", models, "inputnode.contrast_files")
+        workflow.connect(publish, "out_file", publish_dcm, "record")
+    return publish_dcm
+
+
+def _set_runs(graph: Workflow, fit: FitPlan) -> None:
+    inputs = graph.inputs.inputnode
+    inputs.bold_files = [str(run.files.bold) for run in fit.runs]
+    inputs.mask_files = [str(run.files.mask) for run in fit.runs]
+    inputs.events_files = [None if run.files.at_rest else str(run.files.events) for run in fit.runs]
+    inputs.confounds_files = [run.files.confounds and str(run.files.confounds) for run in fit.runs]
     inputs.repetition_times = [run.timing.repetition_time for run in fit.runs]
     inputs.start_times = [run.timing.start_time for run in fit.runs]
-    return workflow

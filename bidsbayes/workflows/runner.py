@@ -1,27 +1,30 @@
-"""Running the graphs of many subjects within a job's cores and memory."""
+"""Running many graphs within a job's cores and memory."""
 
-import os
+import logging
 import shutil
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import yaml
 from nipype import Workflow
-from nipype.pipeline import plugins
-from pydantic import Field
 
-from bidsbayes.compute.allocation import available_cores, available_memory_gb
+from bidsbayes.analyses.configuration import Resources
+from bidsbayes.analyses.progress import OnStage, Progress
+from bidsbayes.compute.allocation import available_cores
 from bidsbayes.compute.threads import blocks
-from bidsbayes.inputs.description import Description
-from bidsbayes.inputs.errors import Failure, InputError, MachineError, suggest
-from bidsbayes.inputs.text import read_json, read_text
-from bidsbayes.interfaces.base import FAILURE_FILE
-from bidsbayes.workflows.local import KILLED, LocalPlugin, silence_nipype
+from bidsbayes.inputs.errors import Failure, MachineError
+from bidsbayes.inputs.text import read_json
+from bidsbayes.interfaces.base import FAILURE_FILE, LOG_FILE, this_process
+from bidsbayes.workflows.local import KILLED, silence_nipype
 from bidsbayes.workflows.participant import REPORT_NODE
+from bidsbayes.workflows.plugins import PluginFile, chosen_plugin, start_plugin, stop_plugin
+
+logger = logging.getLogger(__name__)
 
 INTERNAL_ERROR = 70
 # By the start of a node's name.
@@ -33,43 +36,16 @@ _STAGES = {
     "maps": "contrasts mapped",
     "compare": "models compared",
     "models": "DCMs fitted",
+    "analyses": "subjects pooled",
     REPORT_NODE: "report written",
 }
 # Nipype's time and memory grow faster than its graph, so subjects run in batches of at least this many.
 _BATCH = 24
-# From the number of stages to a function that is called with a subject and the stage that it has finished.
-Progress = Callable[[int], AbstractContextManager[Callable[[str, str], None]]]
+_REMOTE_BATCH = 10_000
+# A network file system may show a finished job's files a minute late. Nipype itself waits for five seconds.
+_FILE_SYSTEM_DELAY_SECONDS = 180
 
-
-class PluginFile(Description):
-    """One of Nipype's plugins and its arguments, as in fMRIPrep's ``--use-plugin``."""
-
-    plugin: str
-    plugin_args: dict[str, Any] = Field(default_factory=dict)
-
-    @classmethod
-    def read(cls, path: Path) -> PluginFile:
-        """From YAML or JSON."""
-        try:
-            found = cls.from_file(yaml.safe_load(read_text(path)), path)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{path}: this is not YAML. {' '.join(str(error).split())}") from None
-        # Graph plugins return before their jobs have run, so their results could not be checked.
-        known = [name[:-6] for name in dir(plugins) if name.endswith("Plugin") and "Graph" not in name]
-        if found.plugin not in known:
-            raise InputError(f"{path}: the plugin '{found.plugin}' cannot be used. {suggest(found.plugin, known)}")
-        return found
-
-
-@dataclass(frozen=True)
-class Resources:
-    """Cores in all, threads for each node, and memory. ``None`` chooses from what the process may use."""
-
-    nprocs: int | None = None
-    omp_nthreads: int | None = None
-    mem_mb: int | None = None
-    work_dir: Path | None = None
-    plugin: PluginFile | None = None
+Builders = Mapping[str, Callable[..., Workflow]]
 
 
 def _stage_of(name: str) -> str | None:
@@ -78,101 +54,149 @@ def _stage_of(name: str) -> str | None:
 
 @dataclass
 class _Monitor:
-    """Nipype's status callback. It reports stages, and keeps each subject's first failure."""
+    """Nipype's status callback. It reports stages and steps' logs, and notes where each graph failed."""
 
-    labels: dict[str, str]
+    names: dict[str, str]
     remaining: dict[str, int]
     root: Path
     clean_up: bool
-    on_stage: Callable[[str, str], None]
-    failures: dict[str, Failure] = field(default_factory=dict)
-    stopped: set[str] = field(default_factory=set)
+    on_stage: OnStage
+    failed_in: dict[str, list[Path]] = field(default_factory=dict)
+    interrupted: bool = False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         # Nipype pickles its plugin's arguments with every MapNode, where they have no use.
         return type(None), ()
 
     def __call__(self, node: Any, status: str) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+        if status == "start":
+            return
         folder = Path(node.output_dir())
-        name = folder.relative_to(self.root).parts[0]
-        label = self.labels[name]
+        graph = folder.relative_to(self.root).parts[0]
+        name = self.names[graph]
+        _show_logs(folder)
         if status == "exception":
-            self.stopped.add(label)
-            for path in sorted(folder.rglob(FAILURE_FILE)):
-                self.failures.setdefault(label, Failure(**read_json(path)))
+            self.failed_in.setdefault(name, []).append(folder)
         # The serial plugin also reports the end of nodes that it skipped.
-        elif status == "end" and (stage := _stage_of(node.name)) and label not in self.stopped:
-            self.on_stage(label, stage)
-            self.remaining[label] -= 1
-            if self.clean_up and not self.remaining[label]:
+        elif (stage := _stage_of(node.name)) and name not in self.failed_in:
+            self.on_stage(name, stage)
+            self.remaining[name] -= 1
+            if self.clean_up and not self.remaining[name]:
                 # The last node's own result stays, because Nipype reads it afterwards.
-                for path in (self.root / name).glob("*_wf"):
+                for path in (self.root / graph).glob("*_wf"):
                     if path not in folder.parents:
                         shutil.rmtree(path, ignore_errors=True)
 
+    def failure_of(self, name: str) -> Failure | None:
+        """The first one that a user can mend."""
+        paths = (path for folder in self.failed_in.get(name, ()) for path in sorted(folder.rglob(FAILURE_FILE)))
+        return next((Failure(**read_json(path)) for path in paths), None)
 
-def run_subjects(
-    builders: Mapping[str, Callable[..., Workflow]], work_dir: Path, resources: Resources, progress: Progress
-) -> dict[str, Failure]:
-    """Run each subject's graph, which its builder makes given ``omp_nthreads``. Returns the subjects that failed.
 
-    ``work_dir`` is a temporary folder. Intermediate files go there, unless ``resources`` names one to keep them in.
+def _show_logs(folder: Path) -> None:
+    for path in sorted(folder.rglob(LOG_FILE)):
+        kept = read_json(path)
+        path.unlink()
+        if kept["process"] != this_process():
+            for level, message in kept["lines"]:
+                logger.log(level, message)
+
+
+@contextmanager
+def _noting_signals(monitor: _Monitor) -> Iterator[None]:
+    """Nipype swallows an interruption in many places, so the monitor raises it again at the next node."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        monitor.interrupted = True
+        raise KeyboardInterrupt
+
+    stopping = [
+        number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) is signal.default_int_handler
+    ]
+    for number in stopping:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in stopping:
+            signal.signal(number, signal.default_int_handler)
+        if monitor.interrupted:
+            raise KeyboardInterrupt
+
+
+def run_graphs(builders: Builders, scratch: Path, resources: Resources, progress: Progress) -> dict[str, Failure]:
+    """Run each named graph, which its builder makes given ``omp_nthreads``. Returns those that failed.
+
+    ``scratch`` is a temporary folder. Intermediate files go there, unless ``resources`` names one to keep them in.
     """
-    nprocs, labels = resources.nprocs or max(available_cores(), resources.omp_nthreads or 1), list(builders)
+    chosen = chosen_plugin(resources)
+    is_remote = bool(chosen and chosen.is_remote)
+    n_procs = resources.nprocs or max(available_cores(), resources.omp_nthreads or 1)
     # Whole subjects in parallel use cores better than threads do.
-    threads = min(resources.omp_nthreads or (1 if resources.plugin else max(1, nprocs // max(len(labels), 1))), nprocs)
+    n_threads = 1 if is_remote else max(1, n_procs // len(builders))
+    n_threads = min(resources.omp_nthreads or n_threads, n_procs)
+    resources = resources.model_copy(update={"nprocs": n_procs, "omp_nthreads": n_threads})
+    names = list(builders)
     failures: dict[str, Failure] = {}
-    for batch in blocks(len(labels), 10_000 if resources.plugin else max(_BATCH, 4 * nprocs)):
-        chosen = {label: builders[label] for label in labels[batch]}
-        failures |= _run_batch(chosen, work_dir, replace(resources, nprocs=nprocs, omp_nthreads=threads), progress)
+    for batch in blocks(len(names), _REMOTE_BATCH if is_remote else max(_BATCH, 4 * n_procs)):
+        graphs = {name: builders[name](omp_nthreads=n_threads) for name in names[batch]}
+        failures |= _run_batch(graphs, scratch, resources, chosen, progress)
     return failures
 
 
 def _run_batch(
-    builders: Mapping[str, Callable[..., Workflow]], scratch: Path, resources: Resources, progress: Progress
+    graphs: Mapping[str, Workflow], scratch: Path, resources: Resources, chosen: PluginFile | None, progress: Progress
 ) -> dict[str, Failure]:
-    nprocs, threads = resources.nprocs or 1, resources.omp_nthreads or 1
-    graphs = {label: build(omp_nthreads=threads) for label, build in builders.items()}
-    stages = {label: sum(bool(_stage_of(name)) for name in graph.list_node_names()) for label, graph in graphs.items()}
+    stages = {name: sum(bool(_stage_of(node)) for node in graph.list_node_names()) for name, graph in graphs.items()}
     with ExitStack() as stack:
-        crash_dir = Path(stack.enter_context(TemporaryDirectory(dir=scratch))).resolve()
-        work_dir = (resources.work_dir or Path(stack.enter_context(TemporaryDirectory(dir=scratch)))).resolve()
+        temporary = Path(stack.enter_context(TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True))).resolve()
+        work_dir = resources.work_dir or temporary
         workflow = Workflow(name="bidsbayes_wf", base_dir=str(work_dir))
         workflow.add_nodes(list(graphs.values()))
         workflow.config["execution"] |= {
             "crashfile_format": "txt",
-            "crashdump_dir": str(crash_dir),
-            "poll_sleep_duration": 1 if resources.plugin else 0.05,
+            "crashdump_dir": str(temporary / "crashes"),
+            "poll_sleep_duration": 1 if chosen and chosen.is_remote else 0.05,
+            "job_finished_timeout": _FILE_SYSTEM_DELAY_SECONDS,
             "remove_unnecessary_outputs": False,
             "create_report": False,
         }
-        labels, on_stage = (
-            {graph.name: label for label, graph in graphs.items()},
-            stack.enter_context(progress(sum(stages.values()))),
+        monitor = _Monitor(
+            names={graph.name: name for name, graph in graphs.items()},
+            remaining=stages,
+            root=work_dir / workflow.name,
+            clean_up=resources.work_dir is None,
+            on_stage=stack.enter_context(progress(sum(stages.values()))),
         )
-        monitor = _Monitor(labels, stages, work_dir / workflow.name, resources.work_dir is None, on_stage)
-        arguments: dict[str, Any] = {"status_callback": monitor}
-        plugin: Any = "Linear"
-        if resources.plugin:
-            # Nipype's cluster plugins name their jobs after this, which a container or a cron job may lack.
-            os.environ.setdefault("LOGNAME", "bidsbayes")
-            plugin, arguments = resources.plugin.plugin, resources.plugin.plugin_args | arguments
-        elif nprocs // threads > 1:
-            arguments |= {"n_procs": nprocs, "raise_insufficient": False}
-            arguments |= {"memory_gb": 0.9 * (resources.mem_mb / 1024 if resources.mem_mb else available_memory_gb())}
-            plugin = LocalPlugin(arguments)
-            stack.callback(plugin.stop)
+        plugin = start_plugin(
+            chosen, resources.nprocs or 1, resources.omp_nthreads or 1, resources.mem_mb, status_callback=monitor
+        )
+        stack.callback(stop_plugin, plugin)
         silence_nipype()
-        unexplained = ""
-        try:
-            workflow.run(plugin, plugin_args=arguments)
-        except Exception as error:
-            if not any(stages.values()):
-                raise
-            unexplained = "\n".join(path.read_text() for path in sorted(crash_dir.iterdir())) or repr(error)
-    crash = Failure(f"An unexpected error stopped it. Please report this:\n{unexplained}", INTERNAL_ERROR)
-    if "No space left on device" in unexplained or "Disk quota exceeded" in unexplained:
-        crash = Failure("The disk is full. Free some space, and run it again.", MachineError.exit_code)
-    if KILLED in unexplained:
-        crash = Failure(f"{KILLED} Ask for more memory, or lower --nprocs.", MachineError.exit_code)
-    return {label: monitor.failures.get(label, crash) for label in graphs if unexplained and stages[label]}
+        # An interrupted node would leave us in a folder that is about to be removed.
+        stack.enter_context(chdir(Path.cwd()))
+        with _noting_signals(monitor):
+            try:
+                workflow.run(plugin, plugin_args={"status_callback": monitor})
+            except Exception as error:
+                if not any(stages.values()):
+                    raise
+                crashes = "\n".join(path.read_text() for path in sorted(temporary.glob("crashes/*")))
+                crash = _failure_of_crash(crashes or repr(error))
+                return {name: monitor.failure_of(name) or crash for name in graphs if stages[name]}
+    return {}
+
+
+def _failure_of_crash(text: str) -> Failure:
+    if "No space left on device" in text or "Disk quota exceeded" in text:
+        return Failure("The disk is full. Free some space, and run it again.", MachineError.exit_code)
+    if KILLED in text:
+        return Failure(f"{KILLED} Ask for more memory, or lower --nprocs.", MachineError.exit_code)
+    if "results file does not exist" in text:
+        return Failure("A job ended with no result. Ask the scheduler for more memory or time.", MachineError.exit_code)
+    return Failure(f"An unexpected error stopped it. Please report this:\n{text}", INTERNAL_ERROR)

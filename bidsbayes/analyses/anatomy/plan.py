@@ -15,7 +15,7 @@ from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.analyses.subject.timing import slice_times
 from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, naming
 from bidsbayes.io.images import read_header
-from bidsbayes.io.runs import RunFiles, Selection, by_subject, find_raw
+from bidsbayes.io.runs import Omission, RunFiles, Selection, by_subject, find_raw
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import with_contrasts
@@ -67,12 +67,13 @@ def plan_raw(
     expressions: Mapping[str, str],
     template: TemplateFiles,
     faults: SubjectFaults,
+    omitted: list[Omission],
     *,
     use_t2w: bool = False,
     dcm: DcmPlan | None = None,
 ) -> tuple[list[RawSubject], list[str]]:
     """The subjects that have no faults, and notes on what they lack."""
-    runs, images = find_raw(bids_dir, selection, faults)
+    runs, images = find_raw(bids_dir, selection, faults, omitted)
     runs, notes = analysable_runs(runs, selection, dcm)
     for model in models:
         _check_runs(runs, model, expressions, StudyTables({"raw": bids_dir}, runs), faults)
@@ -97,7 +98,7 @@ def plan_raw(
         if not own:
             notes.append(f"sub-{label} has no selected BOLD run, so it is only segmented.")
         subjects.append(RawSubject(label, tuple(heads), own))
-    if not subjects and not faults:
+    if not subjects and not faults and not omitted:
         raise NothingSelectedError(f"{bids_dir} has no selected T1w or BOLD image. Check the path and the filters.")
     return [subject for subject in subjects if subject.label not in faults], notes
 

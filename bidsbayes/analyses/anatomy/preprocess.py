@@ -15,14 +15,17 @@ from bidsbayes.anat.pose import coregister
 from bidsbayes.anat.segmentation import with_remainder
 from bidsbayes.anat.template import TEMPLATE_CODE, TISSUES, brain_grid
 from bidsbayes.anat.volume import Volume, grid_points, transformed
-from bidsbayes.derivatives.folders import AnatomyFolder, FitFolder, sidecar_of
-from bidsbayes.derivatives.records import fingerprint, is_current, provenance
+from bidsbayes.derivatives.fingerprint import Fingerprint
+from bidsbayes.derivatives.folders import AnatomyFolder, PreprocessedFolder
+from bidsbayes.derivatives.links import address_of
+from bidsbayes.derivatives.records import PreprocessedRecord
+from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.glm.series import masked_series
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.text import read_json
-from bidsbayes.io.files import staged, write_json, write_table
+from bidsbayes.io.files import file_digest, write_json, write_table
 from bidsbayes.io.images import open_image, read_header, read_volume, write_image
-from bidsbayes.io.names import stem_of
+from bidsbayes.io.names import sidecar_of
 from bidsbayes.io.runs import RunFiles
 from bidsbayes.io.transforms import read_field, write_matrix
 from bidsbayes.spatial.grid import Image, MaskedGrid
@@ -32,20 +35,25 @@ _KEPT_METADATA = ("TaskName", "EchoTime", "MagneticFieldStrength", "DelayTime")
 _LEAST_SIGNAL = 0.15
 
 
+def _folders(run: RunFiles, out_dir: Path) -> tuple[PreprocessedFolder, AnatomyFolder | None]:
+    if run.anatomy is None:
+        return PreprocessedFolder(out_dir, run.entities), None
+    anatomy = AnatomyFolder.from_t1w(out_dir, run.anatomy)
+    return PreprocessedFolder(out_dir, run.entities | {"space": anatomy.record().Template}), anatomy
+
+
 def preprocessed(run: RunFiles, out_dir: Path) -> RunFiles:
-    """The files that preprocessing makes of a raw run, once its anatomy is segmented."""
-    anatomy = AnatomyFolder.of(out_dir, run.anatomy) if run.anatomy else None
-    name = anatomy.record()["Template"] if anatomy else None
-    native, head = FitFolder(out_dir, run.entities), anatomy.files(name) if anatomy and name else {}
-    placed = FitFolder(out_dir, run.entities | ({"space": name} if name else {}))
-    bold = placed.path("desc-preproc_bold.nii.gz")
+    """The files that preprocessing has made of a raw run."""
+    saved, anatomy = _folders(run, out_dir)
+    head = anatomy.files(saved.entities["space"]) if anatomy else {}
     return replace(
         run,
-        bold=bold,
-        entities=dict(placed.entities),
-        metadata=read_json(sidecar_of(bold)) if sidecar_of(bold).is_file() else {},
-        mask=placed.path("desc-preproc_mask.nii.gz"),
-        confounds=native.path("desc-confounds_timeseries.tsv"),
+        bold=saved.file("bold"),
+        acquired=run.bold,
+        entities=dict(saved.entities),
+        metadata=read_json(saved.record_file),
+        mask=saved.file("mask"),
+        confounds=saved.run_file("confounds", run.entities),
         anatomy=head.get("template_T1w"),
         tissues=tuple(head[f"template_{tissue}"] for tissue in TISSUES) if head else (),
     )
@@ -53,28 +61,24 @@ def preprocessed(run: RunFiles, out_dir: Path) -> RunFiles:
 
 def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None) -> RunFiles:
     """Realign, correct slice timing, coregister, and resample once. Results that are up to date are kept."""
-    anatomy = AnatomyFolder.of(out_dir, run.anatomy) if run.anatomy else None
-    done, head = preprocessed(run, out_dir), anatomy.record() if anatomy else {}
-    assert done.mask and done.confounds
-    made_from = fingerprint([run.bold], [run.metadata, head.get("Fingerprint")])
-    reference = done.bold.with_name(f"{stem_of(done.entities)}_boldref.nii.gz")
-    if is_current(sidecar_of(done.bold), made_from, [done.bold, done.mask, done.confounds, reference]):
-        return done
+    saved, anatomy = _folders(run, out_dir)
+    head = anatomy.record().Fingerprint.model_dump() if anatomy else None
+    fingerprint = Fingerprint.from_contents([file_digest(run.bold), head], run.metadata)
+    if saved.is_current(fingerprint):
+        return preprocessed(run, out_dir)
 
     with open_image(run.bold) as image:
         grid = MaskedGrid.of(image)
         series = np.nan_to_num(masked_series(image, grid.mask), copy=False, posinf=0, neginf=0).reshape(
             -1, *image.shape[:3]
         )
-    with naming(run.bold), staged() as stage:
+    with naming(run.bold):
         if not np.ptp(series[len(series) // 2]) > 0 or series[len(series) // 2].mean() <= 0:
             raise InputError(
                 "its middle scan is blank, or has no positive baseline. Use the images as they were acquired."
             )
-        n_unsteady, matrices = (
-            realignment.count_unsteady(series),
-            realignment.realign(series, grid.affine, n_threads=n_threads),
-        )
+        n_unsteady = realignment.count_unsteady(series)
+        matrices = realignment.realign(series, grid.affine, n_threads=n_threads)
         sidecar = _correct_timing(series, run.metadata, read_header(run.bold))
         # A few realigned scans are enough to register.
         some = np.unique(np.linspace(n_unsteady, len(series) - 1, 8).astype(int))
@@ -89,12 +93,11 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None
         if anatomy is None:
             grid, tissues = MaskedGrid(realignment.head_mask(mean.values[..., 0]), grid.affine, grid.space_code), None
             points = grid.positions
+            reference = "orig"
         else:
-            grid, points, tissues, matrix, information = _place_in_template(mean, anatomy.files(head["Template"]))
-            write_matrix(
-                stage(FitFolder(out_dir, run.entities).path("from-boldref_to-T1w_mode-image_xfm.txt")),
-                np.linalg.inv(matrix),
-            )
+            files = anatomy.files(saved.entities["space"])
+            grid, points, tissues, matrix, information = _place_in_template(mean, files)
+            reference = address_of(files["template_T1w"], {"": out_dir})
             sidecar |= {"Anatomy": anatomy.stem, "CoregistrationInformation": round(information, 3)}
 
         values, seen = realignment.resample_series(series, mean.affine, matrices, points, n_threads=n_threads)
@@ -105,13 +108,18 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None
         grid, values = grid.restricted(kept), values[:, kept]
         table = confounds_table(motion, values, None if tissues is None else tissues[kept], n_unsteady)
 
-        write_image(stage(done.bold), grid.series_image(values, sidecar["RepetitionTime"]))
-        write_image(stage(done.mask), grid.mask_image())
-        write_image(stage(reference), grid.image(level[kept]))
-        write_table(stage(done.confounds), table, digits=9)
-        write_json(stage(sidecar_of(done.bold)), sidecar | {"SkullStripped": True, **provenance(made_from)})
-        for stale in done.bold.parent.glob(f"{stem_of(run.entities)}_*desc-preproc_bold.json"):
-            stale.unlink()
+    placement = grid_keys(saved.entities, grid.affine, reference)
+    record = PreprocessedRecord(Fingerprint=fingerprint, **sidecar, **placement)
+    # The versions in other spaces share its confounds.
+    finished = PreprocessedFolder.finished(out_dir, run.entities["sub"])
+    with saved.saving(record, replacing=[other for other in finished if other.raw_entities == run.entities]) as stage:
+        write_image(stage(saved.file("bold")), grid.series_image(values, record.RepetitionTime))
+        write_image(stage(saved.file("mask")), grid.mask_image())
+        write_json(stage(sidecar_of(saved.file("mask"))), {"Type": "Brain", **placement})
+        write_image(stage(saved.file("reference")), grid.image(level[kept]))
+        write_table(stage(saved.run_file("confounds", run.entities)), table, digits=9)
+        if anatomy:
+            write_matrix(stage(saved.run_file("to_T1w", run.entities)), np.linalg.inv(matrix))
     return preprocessed(run, out_dir)
 
 

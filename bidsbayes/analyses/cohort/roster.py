@@ -1,6 +1,5 @@
 """Who is in a group analysis, with which covariates, and who is left out and why."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,12 @@ import pandas as pd
 from bidsbayes.derivatives.subject_maps import SavedRun
 from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, naming, suggest
 from bidsbayes.inputs.events import check_spellings
+from bidsbayes.inputs.exclusions import BY_THE_USER, excluded_names
 from bidsbayes.inputs.formula import FormulaDesign, formula_design, parse_formula
 from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.inputs.people import DATASET, People
 from bidsbayes.inputs.tables import column_key
-from bidsbayes.inputs.text import read_text
-from bidsbayes.io.names import describes, entities_of
+from bidsbayes.io.names import describes, excluded_entities
 from bidsbayes.statsmodel.schema import US, Node, StatsModel
 from bidsbayes.statsmodel.upper_design import design_of, node_design
 from bidsbayes.statsmodel.variables import same_label
@@ -42,12 +41,52 @@ _ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "space": "space
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """The people in an analysis, in the order of its design, and a table of what was left out."""
+    """Who is in an analysis.
 
-    people: list[Person]
+    Attributes
+    ----------
+    visits : dict
+        The sessions of each person, in the order of the design's rows. A study with no sessions has the one ``""``.
+    sites : list of str or None
+        Each person's site.
+    left_out : DataFrame
+        Each subject, or part of one, that is not in it, with the reason.
+    """
+
+    visits: Visits
     design: FormulaDesign
     sites: list[str] | None
     left_out: pd.DataFrame
+
+    @classmethod
+    def from_design(cls, matrix: pd.DataFrame, sites: Sequence[str] | None = None) -> Cohort:
+        """People who are known only by their row in a design, which is used as given."""
+        columns = dict(zip(matrix.columns, np.eye(matrix.shape[1]), strict=True))
+        visits = {Person("", str(row + 1)): [""] for row in range(len(matrix))}
+        return cls(visits, FormulaDesign(matrix, columns, columns, {}), list(sites) if sites else None, _as_table([]))
+
+    def __repr__(self) -> str:
+        return f"<Cohort | {len(self.visits)} people, {len(self.table)} visits, {len(set(self.sites or ['']))} sites>"
+
+    @property
+    def people(self) -> list[Person]:
+        """In the order of the design's rows."""
+        return list(self.visits)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row for each visit of each person."""
+        sites = self.sites or ["all"] * len(self.visits)
+        rows = [
+            (str(person), f"ses-{session}" if session else None, site)
+            for (person, sessions), site in zip(self.visits.items(), sites, strict=True)
+            for session in sessions
+        ]
+        return pd.DataFrame(rows, columns=["subject", "session", "site"])
+
+
+def _as_table(left_out: Sequence[LeftOut]) -> pd.DataFrame:
+    return pd.DataFrame([(str(person), *rest) for person, *rest in left_out], columns=["subject", "part", "reason"])
 
 
 class Roster:
@@ -56,18 +95,27 @@ class Roster:
     Parameters
     ----------
     folders : each folder of results, by its name if there are several and by ``""`` if there is one
+
+    Attributes
+    ----------
+    departed : those who have results, and have left the study
     """
 
     def __init__(
         self, bids_dir: Path, folders: Mapping[str, Path], model: StatsModel, node: Node, subjects: Sequence[str] = ()
     ) -> None:
-        self.folders, self.node, edge = folders, node, model.edge_to(node)
+        self.folders = folders
+        self.node = node
+        self.departed: set[Person] = set()
+        edge = model.edge_to(node)
         self.settings = settings = DatasetSettings.model_validate(node.Model.Software.get(US, {}))
         self._terms = None if settings.group_formula is None else parse_formula(settings.group_formula)
         self._filter = {key: labels for key, labels in (edge.Filter if edge else {}).items() if key != "contrast"}
         self._inputs = {key: np.ravel(labels).tolist() for key, labels in model.Input.items() if key in _ENTITIES}
-        for key in {"run", "subject"} & set(node.GroupBy) | {"run"} & set(self._filter):
-            raise InputError(f"The Dataset node '{node.Name}' pools people, so it cannot choose or group by {key}.")
+        if keys := {"run", "subject"} & set(node.GroupBy) | {"run"} & set(self._filter):
+            raise InputError(
+                f"The Dataset node '{node.Name}' pools people, so it cannot choose or group by {min(keys)}."
+            )
         self._subjects = {label.removeprefix("sub-") for label in subjects}
         self._tables = {}
         for name, folder in folders.items():
@@ -75,7 +123,7 @@ class Roster:
                 bool(name) or not (bids_dir / "participants.tsv").is_file()
             )
             self._tables[name] = People(folder if own else bids_dir, None if own else name)
-        self._rules = {text: _parse_rule(text) for item in settings.exclude for text in _listed(item)}
+        self._rules = {name: _parse_rule(name) for name in excluded_names(settings.exclude)}
         self._used: set[str] = set()
 
     def selects(self, person: Person, entities: Mapping[str, str] | None = None) -> bool:
@@ -87,6 +135,10 @@ class Roster:
             for key, short in _ENTITIES.items()
             if key in query and short in entities
         )
+
+    def excludes(self, person: Person, run: Mapping[str, str]) -> bool:
+        """Whether ``--exclude`` names a run."""
+        return self.reason_against(person, SavedRun(run, motion=0)) is not None
 
     def reason_against(self, person: Person, run: SavedRun) -> str | None:
         """Why a run is left out, if it is."""
@@ -103,7 +155,9 @@ class Roster:
                 raise UsageError(f"Several folders have a sub-{person.label}. Exclude it as '{person.dataset}/{text}'.")
         self._used.update(matching)
         if matching:
-            return "excluded by the user"
+            return BY_THE_USER
+        if run.filtered_out:
+            return "the filter file does not pass it"
         if (limit := self.settings.max_fd) is not None and run.motion is None:
             raise InputError(f"{person} has no saved motion, so --max-fd cannot be applied. Use --exclude.")
         if limit is not None and run.motion is not None and run.motion > limit:
@@ -121,11 +175,14 @@ class Roster:
                 rule["sub"] in listed and (len(rule) == 1 or Person("", rule["sub"]) not in known)
             ):
                 raise UsageError(f"--exclude names '{text}', which matches no result. {suggest(text, map(str, known))}")
-        for label in self._subjects - listed:
-            raise NothingSelectedError(f"There are no results for sub-{label}. {suggest(label, sorted(listed))}")
+        if unknown := sorted(self._subjects - listed):
+            raise NothingSelectedError(
+                f"There are no results for sub-{unknown[0]}. {suggest(unknown[0], sorted(listed))}"
+            )
 
     def cohorts(self, visits: Visits, left_out: Sequence[LeftOut], *, mean: bool = False) -> dict[str, Cohort]:
         """A cohort for each of the node's subgroups, by name. With ``mean``, the design is only a constant."""
+        left_out = [*left_out, *((person, "all", "it has left the study") for person in sorted(self.departed))]
         left_out = [*left_out, *self._absent({*visits, *(person for person, *_ in left_out)})]
         keys = [
             key for key in dict.fromkeys([*self.node.GroupBy, *self._filter]) if key not in (*_ENTITIES, "contrast")
@@ -204,10 +261,7 @@ class Roster:
         else:
             design = formula_design(terms, table.reset_index(drop=True))
         return Cohort(
-            list(visits),
-            design,
-            [*map(str, self._column(site, visits, True))] if site else None,
-            pd.DataFrame([(str(person), *rest) for person, *rest in left_out], columns=["subject", "part", "reason"]),
+            visits, design, [*map(str, self._column(site, visits, True))] if site else None, _as_table(left_out)
         )
 
     def _node_matrix(self, visits: Visits) -> pd.DataFrame:
@@ -238,16 +292,6 @@ class Roster:
         return [values[person] for person in visits]
 
 
-def _listed(item: str) -> list[str]:
-    """An item of ``--exclude`` is a name, or a file with one name at the start of each line."""
-    if not Path(item).is_file():
-        return item.replace(",", " ").split()
-    firsts = (re.split(r"[\s,;]", line.strip())[0].strip('"') for line in read_text(Path(item)).splitlines())
-    return [
-        first for first in firsts if first and first[0] != "#" and column_key(first) not in ("participantid", "subject")
-    ]
-
-
-def _parse_rule(text: str) -> tuple[str, dict[str, str]]:
-    dataset, _, name = text.rpartition("/")
-    return dataset, entities_of(f"sub-{name.removeprefix('sub-')}")
+def _parse_rule(name: str) -> tuple[str, dict[str, str]]:
+    """The folder of results that an exclusion names, if any, and its entities."""
+    return name.rstrip("/").rpartition("/")[0], excluded_entities(name)

@@ -9,18 +9,16 @@ import pandas as pd
 from bidsbayes.analyses.subject.timing import sidecar_number
 from bidsbayes.compute.threads import serial_blas, thread_map
 from bidsbayes.dcm import DcmFit, Network, bayes_factors, compare_fits, fit_dcm, reduce_fit
-from bidsbayes.derivatives.folders import sidecar_of
 from bidsbayes.inputs.confounds import ConfoundsTable
-from bidsbayes.inputs.errors import InputError, OutputError, UsageError
+from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.inputs.events import read_events
 from bidsbayes.inputs.tables import read_table
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io import spm_files
 from bidsbayes.io.dcm_fits import save_fits
 from bidsbayes.io.files import write_table
+from bidsbayes.io.names import sidecar_of
 
-FITS_FILE = "dcm.npz"
-DCM_FILES = ("models.tsv", "parameters.tsv", "bayesfactors.tsv", FITS_FILE)
 _SIDECAR_KEYS = {"tr": "RepetitionTime", "echo_time": "EchoTime", "field_strength": "MagneticFieldStrength"}
 _MOST_PAIRED_MODELS = 64
 
@@ -112,20 +110,10 @@ def with_reduced(models: Sequence[Network], fits: Mapping[str, DcmFit]) -> list[
 
 
 def write_fits(fits: Sequence[DcmFit], path_of: Callable[[str], Path]) -> None:
-    """Write the ``DCM_FILES``, each to the path given for it."""
-    models, parameters, factors, saved = map(path_of, DCM_FILES)
-    write_table(models, compare_fits(fits), digits=10)
+    """Write the ``DCM_FITS`` outputs, each to the path given for its key."""
+    write_table(path_of("models"), compare_fits(fits), digits=10)
     tables = {fit.model: fit.parameters for fit in fits}
-    write_table(parameters, pd.concat(tables, names=["model"]).reset_index(level=0))
+    write_table(path_of("parameters"), pd.concat(tables, names=["model"]).reset_index(level=0))
     best = sorted(fits, key=lambda fit: -fit.free_energy)[:_MOST_PAIRED_MODELS]
-    write_table(factors, bayes_factors(fit for fit in fits if fit in best))
-    save_fits(saved, fits)
-
-
-def check_results_folder(out_dir: Path, names: Sequence[str]) -> None:
-    """Refuse to replace files that an earlier run did not write. The last name is the one that only we write."""
-    if out_dir.is_file():
-        raise OutputError(f"The output folder {out_dir} is a file. Choose another path.")
-    for name in names:
-        if (out_dir / name).exists() and not (out_dir / names[-1]).exists():
-            raise OutputError(f"{out_dir / name} exists, and bidsbayes did not write it. Choose another folder.")
+    write_table(path_of("bayes_factors"), bayes_factors(fit for fit in fits if fit in best))
+    save_fits(path_of("fits"), fits)

@@ -3,19 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bidsbayes.analyses.subject.timing import sidecar_number
 from bidsbayes.dcm import Network
 from bidsbayes.dcm.balloon import Scanner, combined_echo_time
 from bidsbayes.dcm.inputs import conditions_of, require_conditions
 from bidsbayes.dcm.model_space import models_of
+from bidsbayes.derivatives.records import without_folders
 from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
 from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.io.files import file_digest
 from bidsbayes.io.images import read_header
 from bidsbayes.io.names import entities_of, file_labels
 from bidsbayes.io.runs import NATIVE, RunFiles
 
 _OWN_SPACES = (NATIVE, "T1w", "anat")
+
+
+def recorded_space(space: ModelFile) -> dict[str, Any]:
+    """A model file's content, without the folders of its images."""
+    return without_folders(space.model_dump(mode="json", exclude_unset=True))
+
+
+def region_images(space: ModelFile, path: Path) -> dict[str, Path]:
+    """The mask or atlas of each region that has one. They are found from the model file's folder."""
+    return {
+        name: path.parent / image for name, region in space.regions.items() if (image := region.mask or region.atlas)
+    }
 
 
 @dataclass(frozen=True)
@@ -37,9 +52,17 @@ class DcmPlan:
                     f"{path}: the region '{name}' has no place. In place of the list of names, write lines like "
                     f"regions.{name} = {{ sphere = [0, -93, 18], radius = 8 }}"
                 )
-            if image := region.mask or region.atlas:
-                read_header(path.parent / image)
+        for image in region_images(space, path).values():
+            read_header(image)
         return cls(path.resolve(), space, tuple(models_of(space, path).values()), file_labels([path.stem])[path.stem])
+
+    def content(self) -> dict[str, Any]:
+        """The model file, as a record holds it."""
+        return recorded_space(self.space)
+
+    def region_digests(self) -> dict[str, str]:
+        """The digest of each region's mask or atlas."""
+        return {name: file_digest(path) for name, path in region_images(self.space, self.file).items()}
 
     @property
     def conditions(self) -> set[str]:
@@ -65,14 +88,19 @@ class DcmPlan:
             entities = entities_of(region.mask or region.atlas or "")
             if (drawn := entities.get("space", entities.get("tpl", actual))) != actual:
                 raise InputError(f"{self.file}: the image of '{name}' is in {drawn}, but the runs are in {actual}.")
-            for contrast in filter(None, (region.peak, region.active)):
-                if contrast not in contrasts:
-                    raise InputError(
-                        f"{self.file}: the region '{name}' needs the contrast '{contrast}'. Name a condition, or "
-                        f"add it with --contrast. {suggest(contrast, contrasts)}"
-                    )
+        self.check_contrasts(contrasts)
         for run in runs:
             self.scanner_of(run)
+
+    def check_contrasts(self, mapped: Sequence[str]) -> None:
+        """Refuse regions that need a contrast which is not mapped."""
+        for name, region in self.space.regions.items():
+            for contrast in (region.peak, region.active):
+                if contrast and contrast not in mapped:
+                    raise InputError(
+                        f"{self.file}: the region '{name}' needs the contrast '{contrast}'. Name a condition, or "
+                        f"add it with --contrast. {suggest(contrast, mapped)}"
+                    )
 
     def scanner_of(self, run: RunFiles) -> tuple[float | None, float | None]:
         """A run's echo time and field strength: its sidecar's, or else the model file's, or else its echoes'."""

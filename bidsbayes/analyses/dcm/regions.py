@@ -1,6 +1,7 @@
 """Regional series from a subject's runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +9,12 @@ import pandas as pd
 
 from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.likelihoods import read_percent_series
-from bidsbayes.analyses.subject.plan import FitPlan
-from bidsbayes.analyses.subject.run_plan import plan_design
 from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.design import DERIVATIVES
 from bidsbayes.inputs.dcm_file import Region
 from bidsbayes.inputs.errors import InputError, naming
-from bidsbayes.io.designs import save_design
+from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.spatial.grid import MaskedGrid
@@ -54,14 +53,25 @@ def region_voxels(region: Region, grid: MaskedGrid, folder: Path, contrasts: Con
     return chosen
 
 
+@dataclass(frozen=True)
+class DesignedRun:
+    """A preprocessed run, its design, and the scans that the design censors, counted from 0."""
+
+    bold: Path
+    mask: Path
+    design: Path
+    censored: Sequence[int] = ()
+
+
 def extract_regions(
-    plan: FitPlan, dcm: DcmPlan, contrasts: ContrastFiles, folder: Path
+    runs: Sequence[DesignedRun], dcm: DcmPlan, contrasts: ContrastFiles, folder: Path
 ) -> tuple[list[Path], list[Path], Path]:
     """Write each run's adjusted eigenvariates and their confounds, and a table of the regions.
 
     Conditions that are no input of any model are confounds, as the design's nuisance columns are.
     """
-    masks = [read_volume(Path(str(run.files.mask))) for run in plan.runs]
+    dcm.check_contrasts(list(contrasts))
+    masks = [read_volume(run.mask) for run in runs]
     grid = MaskedGrid(np.all([mask.get_fdata() > 0 for mask in masks], axis=0), masks[0].affine)
     members = {}
     for name, region in dcm.space.regions.items():
@@ -70,9 +80,11 @@ def extract_regions(
     overlap = np.sum(list(members.values()), axis=0)
     grid, members = grid.restricted(overlap > 0), {name: inside[overlap > 0] for name, inside in members.items()}
 
-    runs, confound_files, usable = [], [], np.ones(len(grid.positions), bool)
-    for number, run in enumerate(plan.runs, start=1):
-        design = plan_design(run.files, plan.model)[1].design.matrix
+    adjusted = []
+    confound_files = []
+    usable = np.ones(len(grid.positions), bool)
+    for number, run in enumerate(runs, start=1):
+        design = load_design(run.design)
         interest = [
             f"{start}{name}{ending}"
             for start in ("", "trial_type.")
@@ -80,19 +92,20 @@ def extract_regions(
             for ending in ("", *(f"_{kind}" for kind in DERIVATIVES))
         ]
         nuisance = design.drop(columns=interest, errors="ignore")
-        series = read_percent_series(run.files.bold, grid.mask_image(), run.censored, per_voxel=True)[1]
+        series = read_percent_series(run.bold, grid.mask_image(), run.censored, per_voxel=True)[1]
         usable &= series.std(axis=0) > 0
-        runs.append(
+        adjusted.append(
             adjusted_series(series.astype(float), design.filter(items=interest).to_numpy(), nuisance.to_numpy())
         )
         confound_files.append(folder / f"confounds{number}.tsv")
         save_design(confound_files[-1], nuisance)
 
-    columns, rows = {}, []
+    columns = {}
+    rows = []
     for name, inside in members.items():
         if not (inside := inside & usable).any():
             raise InputError(f"The region '{name}' of {dcm.file.name} is empty: all of its voxels are constant.")
-        columns[name], share = eigenvariates([series[:, inside] for series in runs])
+        columns[name], share = eigenvariates([series[:, inside] for series in adjusted])
         centre = grid.positions[inside].mean(axis=0)
         shared = np.count_nonzero(overlap[overlap > 0][inside] > 1)
         rows.append((name, inside.sum(), shared, *centre, share))

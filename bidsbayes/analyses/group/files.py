@@ -1,48 +1,62 @@
-"""The files that only a group's contrast has: its sites', and its regional model's."""
+"""The files that only a group has: its coverage, its sites', and its regional model's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.underlay import group_underlay
+from bidsbayes.derivatives.folders import CohortFolder
+from bidsbayes.derivatives.store import Stage
 from bidsbayes.glm import VoxelClass
 from bidsbayes.group import GroupFit, GroupMaps
+from bidsbayes.inputs.contrasts import ContrastLike
 from bidsbayes.inputs.errors import naming
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.atlases import Atlas
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import write_image
 from bidsbayes.io.names import file_labels
+from bidsbayes.spatial.grid import Image, MaskedGrid
 
 _PEAKS = 6
 
 
+def write_coverage(stage: Stage, saved: CohortFolder[Any], count: Image, grid: MaskedGrid) -> None:
+    """The subjects at each voxel, the voxels that were fitted, and the image that reports draw on."""
+    write_image(stage(saved.file("count")), count)
+    write_image(stage(saved.file("mask")), grid.mask_image())
+    write_image(stage(saved.file("underlay")), group_underlay(saved.entities.get("space", ""), count, grid))
+
+
 def write_regional(
-    name: str, fit: GroupFit, weights: np.ndarray, atlas: Atlas, settings: MapSettings, files: Mapping[str, Path]
+    name: str, fit: GroupFit, weights: ContrastLike, atlas: Atlas, settings: MapSettings, path_of: Callable[..., Path]
 ) -> dict[str, Any]:
-    """Write the ``REGIONAL_FILES``. Returns a summary."""
+    """Write the ``REGIONAL`` outputs to the paths given for their keys. Returns a summary."""
     with naming(atlas.file):
         found = fit.regional(weights, atlas.image, atlas.names, n_draws=settings.draws)
     found.chains.mixing.require(f"the regional model of '{name}'")
     threshold = settings.effect_threshold
     images = {
-        "mean": found.mean,
-        "sd": found.sd,
+        "regional_mean": found.mean,
+        "regional_sd": found.sd,
         "voxel_ppm": found.ppm(threshold),
         "region_ppm": found.region_ppm(threshold),
     }
     for kind, image in images.items():
-        write_image(files[kind], image)
-    write_table(files["regions"], found.regions(threshold))
-    write_table(files["pairs"], found.pairs)
+        write_image(path_of(kind), image)
+    write_table(path_of("regions"), found.regions(threshold))
+    write_table(path_of("pairs"), found.pairs)
     return {"Atlas": atlas.file.name, "Voxels": len(found.order), **found.chains.mixing.summary}
 
 
-def write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> None:
+def write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[..., Path]) -> None:
     """Each site's effect, their spread, the forest plots' numbers, and what is left without each site."""
-    rule, grid, by_site = (settings.effect_threshold, settings.probability), found.grid, found.by_site
+    rule = (settings.effect_threshold, settings.probability)
+    grid = found.grid
+    by_site = found.by_site
     labels = file_labels(found.fit.sites)
     peaks = found.clusters(*rule).nlargest(_PEAKS, "voxels")[["x", "y", "z"]].to_numpy()
     places = [int(grid.distances(peak).argmin()) for peak in peaks]
@@ -52,22 +66,23 @@ def write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[[str]
         for site, row in found.sites.items()
         if by_site.precisions[row, place]
     ]
-    write_table(path_of("peaks.tsv"), pd.DataFrame(rows, columns=["peak", "x", "y", "z", "site", "estimate", "sd"]))
+    write_table(path_of("peaks"), pd.DataFrame(rows, columns=["peak", "x", "y", "z", "site", "estimate", "sd"]))
     if len(found.sites) < 2:
         return
-    images = {"stat-heterogeneity": found.heterogeneity, "desc-newSite_stat-probability": found.new_site_ppm(rule[0])}
-    classes, lowest, checks = np.asarray(found.classes(*rule).dataobj), np.asarray(found.ppm(rule[0]).dataobj), []
+    write_image(path_of("heterogeneity"), found.heterogeneity)
+    write_image(path_of("new_site"), found.new_site_ppm(settings.effect_threshold))
+    classes = np.asarray(found.classes(*rule).dataobj)
     shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
+    lowest = np.asarray(found.ppm(settings.effect_threshold).dataobj)
+    checks = []
     for site in found.sites:
-        images |= dict(
-            zip((f"site-{labels[site]}_stat-{stat}" for stat in ("mean", "sd")), found.site_effect(site), strict=True)
-        )
+        mean, sd = found.site_effect(site)
+        write_image(path_of("site_mean", site=labels[site]), mean)
+        write_image(path_of("site_sd", site=labels[site]), sd)
         rest = found.without_site(site)
-        lowest = np.minimum(lowest, rest.ppm(rule[0]).dataobj)
+        lowest = np.minimum(lowest, rest.ppm(settings.effect_threshold).dataobj)
         kept = np.mean(np.asarray(rest.classes(*rule).dataobj)[shown] == classes[shown]) if shown.any() else np.nan
         checks.append((site, 100 * kept, np.corrcoef(rest.posterior.mean, found.posterior.mean)[0, 1]))
-    write_table(
-        path_of("siteCheck.tsv"), pd.DataFrame(checks, columns=["without_site", "findings_kept_percent", "correlation"])
-    )
-    for name, image in (images | {"desc-withoutAnySite_stat-probability": grid.placed(lowest)}).items():
-        write_image(path_of(f"{name}_statmap.nii.gz"), image)
+    columns = ["without_site", "findings_kept_percent", "correlation"]
+    write_table(path_of("site_check"), pd.DataFrame(checks, columns=columns))
+    write_image(path_of("without_any_site"), grid.placed(lowest))

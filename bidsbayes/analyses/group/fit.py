@@ -1,19 +1,25 @@
 """From a plan of subjects' maps to saved group maps."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from bidsbayes.analyses.group.files import write_regional, write_sites
+from bidsbayes.analyses.cohort.files import scales_of, write_cohort
+from bidsbayes.analyses.group.files import write_coverage, write_regional, write_sites
 from bidsbayes.analyses.group.plan import GroupPlan, Visit
 from bidsbayes.analyses.map_files import write_evidence, write_maps
-from bidsbayes.analyses.underlay import group_underlay
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.derivatives.folders import GroupFolder, sidecar_of
-from bidsbayes.derivatives.records import digest, provenance
+from bidsbayes.derivatives.earlier import saving_group
+from bidsbayes.derivatives.fingerprint import Fingerprint
+from bidsbayes.derivatives.folders import GroupFolder
+from bidsbayes.derivatives.records import GroupRecord, MapSummary, without_folders
+from bidsbayes.derivatives.store import Stage
+from bidsbayes.derivatives.subject_maps import fingerprints
 from bidsbayes.glm.any_effect import AnyEffect
 from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.group import GroupFit
@@ -23,19 +29,21 @@ from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.model import DatasetSettings
-from bidsbayes.io.atlases import Atlas, read_atlas
-from bidsbayes.io.files import staged, write_json, write_table
+from bidsbayes.io.files import write_json, write_table
 from bidsbayes.io.images import read_header, read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
 from bidsbayes.spatial.grid import MaskedGrid
 
-Stage = Callable[[Path], Path]
+logger = logging.getLogger(__name__)
+
+_MAPS_AT_ONCE = 16
 
 
 def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
     """One person's estimate: runs pool by their precisions, and visits are weighted by their shares."""
-    effects, variances = [], []
+    effects = []
+    variances = []
     for visit in visits:
         if visit.likelihoods:
             pooled = pool_likelihoods([*map(load_likelihood, visit.likelihoods)], n_threads=1)
@@ -53,7 +61,8 @@ def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
             effect = np.average([own for own, _ in parts], axis=0, weights=weights)
             variance = None if variance is None else 1 / weights.sum(axis=0)
         effects.append(visit.share * effect)
-        variances += [] if variance is None else [visit.share**2 * variance]
+        if variance is not None:
+            variances.append(visit.share**2 * variance)
     return sum(effects[1:], effects[0]), sum(variances[1:], variances[0]) if variances else None
 
 
@@ -62,12 +71,6 @@ def settings_of(plan: GroupPlan) -> DatasetSettings:
     settings = plan.roster.settings
     known = plan.ours or "effect_threshold" in settings.model_fields_set
     return settings if known else settings.model_copy(update={"effect_threshold": 0.0})
-
-
-def atlas_of(plan: GroupPlan) -> Atlas | None:
-    """The atlas of the regional model, if one was asked for."""
-    path = plan.roster.settings.atlas
-    return read_atlas(Path(path), plan.entities.get("space")) if path else None
 
 
 def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
@@ -99,83 +102,80 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     )
 
 
-def run_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> GroupFolder:
-    """Fit a plan, and replace the results that have its entities, all or none."""
-    atlas = atlas_of(plan)
-    fit, saved, cohort, settings = (
-        fit_plan(plan, n_threads),
-        GroupFolder(out_dir, plan.entities),
-        plan.cohort,
-        settings_of(plan),
-    )
-    applied, scaling = settings.for_modulator(plan.modulator_sd)
-    labels, site_labels = file_labels(plan.contrasts), file_labels(fit.sites)
-    motions = [None if own[0].motion is None else np.mean([visit.motion for visit in own]) for own in plan.visits]
-    subjects = fit.subjects.assign(visits=[len(own) for own in plan.visits], mean_displacement=np.array(motions, float))
-    subjects.insert(0, "subject", [*map(str, cohort.people)])
-    options = {
-        "Group": settings.model_dump(mode="json"),
-        "Node": plan.roster.node.model_dump(mode="json", exclude_unset=True),
-    }
-    with staged() as stage:
-        images = {
-            "count": fit.count,
-            "mask": fit.grid.mask_image(),
-            "underlay": group_underlay(plan.entities.get("space", ""), fit.count, fit.grid),
-        }
-        for name, image in images.items():
-            write_image(stage(saved.path(saved.FILES[name])), image)
+def map_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> GroupFolder:
+    """Fit a plan, and save its results, all or none."""
+    logger.info(f"Fitting '{plan.name}'. Subjects: {len(plan.visits)}. Sites: {len(plan.design.sites)}.")
+    fit = fit_plan(plan, n_threads)
+    saved = GroupFolder(out_dir, plan.entities)
+    labels = file_labels(plan.contrasts)
+    subjects = _subjects_table(plan, fit)
+    with saving_group(saved, _record(plan, fit, subjects, labels)) as stage:
+        write_coverage(stage, saved, fit.count, fit.grid)
+        write_cohort(stage, saved, plan.cohort)
+        write_table(stage(saved.file("subjects")), subjects)
+        write_table(stage(saved.file("design")), plan.cohort.design.matrix)
+        sites = file_labels(fit.sites)
         for site, image in fit.between_subject_sd.items():
-            write_image(stage(saved.path(f"site-{site_labels[site]}_stat-betweenSD_statmap.nii.gz")), image)
-        for name, table in {"subjects": subjects, "design": cohort.design.matrix, "left_out": cohort.left_out}.items():
-            write_table(stage(saved.path(saved.FILES[name])), table)
-        for name, weights in plan.contrasts.items():
-            path_of = partial(_staged_file, stage, saved, labels[name])
-            if weights.ndim == 2:
-                summary = write_evidence(_any_effect(plan, fit, weights, n_threads), applied, path_of)
-            else:
-                found = fit.contrast(weights)
-                summary = write_maps(name, found, applied, path_of)
-                write_sites(found, applied, partial(_staged_ending, stage, saved, labels[name]))
-                if atlas:
-                    files = {
-                        kind: stage(saved.path(end.format(labels[name]))) for kind, end in saved.REGIONAL_FILES.items()
-                    }
-                    summary["Regional"] = write_regional(name, fit, weights, atlas, applied, files)
-            summary |= scaling
-            summary |= {"Contrast": name, "Weights": dict(zip(plan.design.columns, weights.T.tolist(), strict=True))}
-            write_json(stage(sidecar_of(saved.contrast_file(labels[name], "ppm"))), summary)
+            write_image(stage(saved.file("between_sd", site=sites[site])), image)
+        for name, label in labels.items():
+            path_of = partial(_staged_file, stage, saved, label)
+            write_json(path_of("summary"), _write_contrast(plan, fit, name, path_of, n_threads).content())
         if fit.model.stack.variances is not None and not plan.further:
-            jobs = (
-                (stage(saved.shrunk_file(*person)), image)
-                for person, image in zip(cohort.people, fit.shrunk_subjects(), strict=True)
-            )
-            while batch := list(islice(jobs, 16)):
+            paths = (stage(saved.shrunk_file(*person)) for person in plan.cohort.people)
+            for batch in batched(zip(paths, fit.shrunk_subjects(), strict=True), _MAPS_AT_ONCE, strict=False):
                 thread_map(lambda job: write_image(*job), batch, n_threads)
-        record = {
-            "Description": "A multilevel model of subjects within sites",
-            **provenance({"Data": digest(subjects.to_csv()), "Settings": digest(options)}),
-            "Input": plan.name,
-            "Units": "percent signal change" if plan.ours else "those of the subjects' maps",
-            "HasVariances": fit.model.stack.variances is not None,
-            "Voxels": int(fit.grid.mask.sum()),
-            "DegreesOfFreedom": int(np.subtract(*plan.design.matrix.shape)),
-            "Covariates": {name: {"Mean": mean, "SD": sd} for name, (mean, sd) in cohort.design.scales.items()},
-            "Contrasts": [labels[name] for name, weights in plan.contrasts.items() if weights.ndim == 1],
-            "Formula": settings.group_formula or f"~ {' + '.join(plan.design.columns)}",
-            **options,
-        }
-        write_json(stage(saved.record_file), record)
-        saved.remove()
     return saved
 
 
-def _staged_file(stage: Stage, saved: GroupFolder, label: str, kind: str) -> Path:
-    return stage(saved.contrast_file(label, kind))
+def _staged_file(stage: Stage, saved: GroupFolder, label: str, key: str, **labels: str) -> Path:
+    return stage(saved.file(key, contrast=label, **labels))
 
 
-def _staged_ending(stage: Stage, saved: GroupFolder, label: str, ending: str) -> Path:
-    return stage(saved.path(f"contrast-{label}_{ending}"))
+def _subjects_table(plan: GroupPlan, fit: GroupFit) -> pd.DataFrame:
+    motions = [None if own[0].motion is None else np.mean([visit.motion for visit in own]) for own in plan.visits]
+    subjects = fit.subjects.assign(visits=[len(own) for own in plan.visits], mean_displacement=np.array(motions, float))
+    subjects.insert(0, "subject", [str(person) for person in plan.cohort.people])
+    return subjects
+
+
+def _record(plan: GroupPlan, fit: GroupFit, subjects: pd.DataFrame, labels: Mapping[str, str]) -> GroupRecord:
+    settings = settings_of(plan)
+    node = plan.roster.node.model_dump(mode="json", exclude_unset=True)
+    n_subjects, n_columns = plan.design.matrix.shape
+    return GroupRecord(
+        Fingerprint=Fingerprint.from_contents(subjects.to_csv(), without_folders([settings.model_dump(), node])),
+        Subjects=fingerprints(saved for _, saved in plan.results),
+        Input=plan.name,
+        InputWeights=dict(plan.weights) if plan.weights else None,
+        Units="percent signal change" if plan.ours else "those of the subjects' maps",
+        HasVariances=fit.model.stack.variances is not None,
+        Voxels=int(fit.grid.mask.sum()),
+        DegreesOfFreedom=n_subjects - n_columns,
+        Covariates=scales_of(plan.cohort),
+        Contrasts=[labels[name] for name, weights in plan.contrasts.items() if weights.ndim == 1],
+        Formula=settings.group_formula or f"~ {' + '.join(plan.design.columns)}",
+        Group=settings,
+        Node=node,
+    )
+
+
+def _write_contrast(
+    plan: GroupPlan, fit: GroupFit, name: str, path_of: Callable[..., Path], n_threads: int | None
+) -> MapSummary:
+    settings, scaling = settings_of(plan).for_modulator(plan.modulator_sd)
+    weights = plan.contrasts[name]
+    if weights.ndim == 2:
+        summary = write_evidence(_any_effect(plan, fit, weights, n_threads), settings, path_of)
+    else:
+        maps = fit.contrast(weights)
+        summary = write_maps(name, maps, settings, path_of)
+        write_sites(maps, settings, path_of)
+        if plan.atlas:
+            summary = summary.adding(Regional=write_regional(name, fit, weights, plan.atlas, settings, path_of))
+    if not summary.Converged:
+        logger.warning(f"the group contrast '{name}' did not converge.")
+    by_column = dict(zip(plan.design.columns, weights.T.tolist(), strict=True))
+    return summary.adding(**scaling, Contrast=name, Weights=by_column)
 
 
 def _any_effect(plan: GroupPlan, fit: GroupFit, rows: np.ndarray, n_threads: int | None) -> AnyEffect:

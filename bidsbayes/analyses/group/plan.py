@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bidsbayes.analyses.cohort.results import Results, check_alike, kept_runs
+from bidsbayes.analyses.cohort.results import Results, check_alike, in_cohort, kept_runs
 from bidsbayes.analyses.cohort.roster import Cohort, LeftOut, Person, Roster
 from bidsbayes.analyses.subject.contrasts import named_weights
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.group.design import SiteDesign
-from bidsbayes.inputs.errors import InputError, NothingSelectedError, naming, suggest
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, listing, naming, suggest
+from bidsbayes.io.atlases import Atlas
 from bidsbayes.io.names import file_labels, stem_of
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import contrast_sd
@@ -39,6 +40,8 @@ class GroupPlan:
     Attributes
     ----------
     contrasts : a vector of weights for a t contrast, and a matrix for an F contrast
+    results, weights : the saved results that the visits come from, and the first-level contrast's weights
+    atlas : that of the regional model, if one was asked for
     ours : whether the maps are in percent signal change
     modulator_sd : what the threshold is for; one, for plain conditions, and ``None`` if it is not known
     further : if the analysis is an F contrast of several first-level ones, the plans of the others
@@ -54,11 +57,25 @@ class GroupPlan:
     ours: bool
     modulator_sd: float | None = 1.0
     further: tuple[GroupPlan, ...] = ()
+    results: Results = ()
+    weights: Mapping[str, float] | None = None
+    atlas: Atlas | None = None
+
+    def __repr__(self) -> str:
+        return f"<GroupPlan | {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        """One line, for a dry run."""
+        sizes = f"{len(self.visits)} subjects, {len(self.design.sites)} sites"
+        return f"{stem_of(self.entities)}: {sizes}; contrasts: {listing(self.contrasts)}"
 
 
 def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, named: bool) -> list[GroupPlan]:
     """The analyses of the roster's node, for each task. If ``named``, their entities hold the node's name."""
-    node, chosen, plans = roster.node, roster.settings.inputs, list[GroupPlan]()
+    node = roster.node
+    chosen = roster.settings.inputs
+    plans: list[GroupPlan] = []
     known = dict.fromkeys(name for results in tasks for _, saved in results for name in saved.maps)
     conditions = list(dict.fromkeys(name for results in tasks for _, saved in results for name in saved.conditions))
     for name, expression in chosen.items():
@@ -93,12 +110,15 @@ def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, 
 
 def _inputs(model: StatsModel, roster: Roster, results: Results) -> list[str]:
     """The saved contrasts that the edge to the roster's node brings."""
-    edge, names, known = model.edge_to(roster.node), list[str](), list[str]()
+    edge = model.edge_to(roster.node)
+    names: list[str] = []
+    known: list[str] = []
     for _, saved in results:
         for name in saved.maps:
             aliases = saved.nodes.get(name, {}).get(edge.Source, ()) if edge and saved.nodes else (name,)
             known += aliases
-            names += [name] * bool(aliases and passes(edge, "contrast", *aliases))
+            if aliases and passes(edge, "contrast", *aliases):
+                names.append(name)
     if edge and not known:
         raise InputError(
             f"No subject has results of the node '{edge.Source}'. Run the participant level with this model."
@@ -161,7 +181,8 @@ def _visits(
         if weights is None and name not in saved.maps:
             continue
         kept = kept_runs(roster, person, saved, left_out)
-        whole, session = len(kept) == len(saved.runs), saved.entities.get("ses", "")
+        whole = len(kept) == len(saved.runs)
+        session = saved.entities.get("ses", "")
         motions = [motion for index in kept if (motion := saved.runs[index].motion) is not None]
         visit = Visit(1, weights=weights, motion=float(np.mean(motions)) if motions else None)
         if not kept:
@@ -242,6 +263,8 @@ def _plan_contrast(
                         cohort.design.contrasts(roster.settings.group_contrasts),
                         results[0][1].settings is not None,
                         _modulator_sd(results, name, weights),
+                        results=in_cohort(results, cohort),
+                        weights=weights,
                     )
                 )
     return plans

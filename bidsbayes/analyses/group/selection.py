@@ -1,42 +1,65 @@
 """Group maps of which model explains each voxel (Rosa et al. 2010, NeuroImage 49:217)."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.cohort.files import write_cohort
 from bidsbayes.analyses.cohort.results import Results, check_alike, whole_results
-from bidsbayes.analyses.cohort.roster import Cohort, Roster
-from bidsbayes.analyses.underlay import group_underlay
+from bidsbayes.analyses.cohort.roster import Cohort, Person, Roster
+from bidsbayes.analyses.group.files import write_coverage
 from bidsbayes.compute.threads import blocks
+from bidsbayes.derivatives.earlier import saving_group
+from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import SelectionFolder
-from bidsbayes.derivatives.records import digest, provenance
-from bidsbayes.derivatives.subject_maps import SavedMaps
+from bidsbayes.derivatives.records import SelectionRecord
+from bidsbayes.derivatives.subject_maps import SavedMaps, fingerprints
 from bidsbayes.group.stack import common_grid, gather_maps, on_grid
 from bidsbayes.inference import compare_models
 from bidsbayes.inputs.errors import InputError, listing, suggest
-from bidsbayes.io.files import staged, write_json, write_table
+from bidsbayes.io.files import write_table
 from bidsbayes.io.images import read_header, read_volume, write_image
-from bidsbayes.io.names import file_labels
+from bidsbayes.io.names import file_labels, stem_of
 from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel import StatsModel
 
+logger = logging.getLogger(__name__)
+
 _VOXELS_AT_ONCE = 20_000
+# Fields of a ``ModelComparison``, and keys of their outputs.
+_OF_EACH_MODEL = ("expected", "exceedance", "protected_exceedance")
 
 
 @dataclass(frozen=True, eq=False)
 class SelectionPlan:
-    """The models' names, and each person's results, whose log evidences add."""
+    """The models' names, and the saved results of a cohort. A person's log evidences add."""
 
     entities: dict[str, str]
     models: list[str]
     cohort: Cohort
-    results: list[list[SavedMaps]]
-    probability: float
-    seed: int
+    results: Results
+    probability: float = 0.95
+    seed: int = 0
+
+    def __repr__(self) -> str:
+        return f"<SelectionPlan | {self.summary}>"
+
+    @property
+    def summary(self) -> str:
+        """One line, for a dry run."""
+        return f"{stem_of(self.entities)}: {len(self.cohort.people)} subjects; models: {listing(self.models)}"
+
+    @property
+    def by_person(self) -> list[list[SavedMaps]]:
+        """The results, in the cohort's order."""
+        people: dict[Person, list[SavedMaps]] = {person: [] for person in self.cohort.people}
+        for person, saved in self.results:
+            people[person].append(saved)
+        return list(people.values())
 
 
 def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel]) -> SelectionPlan:
@@ -45,10 +68,10 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
     used = [(person, saved) for person in cohort.people for saved in people[person]]
     names = [model.Name for model in wanted] or list(dict.fromkeys(name for _, saved in used for name in saved.maps))
     for person, saved in used:
-        for name in set(names) - set(saved.maps):
+        if lacking := [name for name in names if name not in saved.maps]:
             raise InputError(
-                f"{person} has no evidence for the model '{name}'. Give every subject all models in one run, or use "
-                f"--exclude. {suggest(name, saved.maps)}"
+                f"{person} has no evidence for the model '{lacking[0]}'. Give every subject all models in one run, or use "
+                f"--exclude. {suggest(lacking[0], saved.maps)}"
             )
         for model in wanted if saved.settings else ():
             if any(
@@ -63,12 +86,7 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
     entities = {key: value for key, value in used[0][1].entities.items() if key in ("task", "space")}
     settings = roster.settings
     return SelectionPlan(
-        entities | {"input": "evidence"},
-        names,
-        cohort,
-        [people[p] for p in cohort.people],
-        settings.probability,
-        settings.random_seed,
+        entities | {"input": "evidence"}, names, cohort, used, settings.probability, settings.random_seed
     )
 
 
@@ -90,11 +108,14 @@ def _read_differences(grid: MaskedGrid, results: Sequence[SavedMaps], models: Se
     return total - total.max(axis=0)
 
 
-def run_selection(plan: SelectionPlan, out_dir: Path, n_threads: int | None = None) -> SelectionFolder:
-    """Compare the models at each voxel, and by their totals. Replaces the earlier results, all or none."""
-    cohort, saved, labels = plan.cohort, SelectionFolder(out_dir, plan.entities), file_labels(plan.models)
-    whole = common_grid([read_header(one.maps[plan.models[0]][0][0]) for own in plan.results for one in own])
-    readers = [partial(_read_differences, whole, own, plan.models) for own in plan.results]
+def select_models(plan: SelectionPlan, saved: SelectionFolder, n_threads: int | None = None) -> SelectionFolder:
+    """Compare the models at each voxel, and by their totals. The results are saved all or none."""
+    logger.info(f"Comparing {listing(plan.models)}. Subjects: {len(plan.cohort.people)}.")
+    cohort = plan.cohort
+    people = plan.by_person
+    labels = file_labels(plan.models)
+    whole = common_grid([read_header(one.maps[plan.models[0]][0][0]) for own in people for one in own])
+    readers = [partial(_read_differences, whole, own, plan.models) for own in people]
     grid, evidence = gather_maps(whole, readers, max(3, len(readers) // 10), n_threads)
     sites = cohort.sites if len(set(cohort.sites or ())) > 1 else None
     compare = partial(compare_models, groups=sites, seed=plan.seed, n_threads=n_threads)
@@ -104,46 +125,33 @@ def run_selection(plan: SelectionPlan, out_dir: Path, n_threads: int | None = No
     def joined(field: str) -> np.ndarray:
         return np.concatenate([getattr(part, field) for part in parts])
 
-    protected, count = joined("protected_exceedance"), grid.image(np.isfinite(evidence[0]).sum(axis=0), np.int32)
+    protected = joined("protected_exceedance")
     winner = np.where(protected.max(axis=1) > plan.probability, protected.argmax(axis=1) + 1, 0)
-    images = {
-        saved.FILES["count"]: count,
-        saved.FILES["mask"]: grid.mask_image(),
-        saved.FILES["underlay"]: group_underlay(plan.entities.get("space", ""), count, grid),
-        "desc-winner_dseg.nii.gz": grid.image(winner, np.int16),
-        "stat-omnibusRisk_statmap.nii.gz": grid.image(joined("omnibus_risk")),
-        **({"stat-sameFrequencies_statmap.nii.gz": grid.image(joined("same_frequencies"))} if sites else {}),
-    }
-    for stat, field in saved.STATS.items():
-        images |= {
-            f"model-{labels[name]}_stat-{stat}_statmap.nii.gz": grid.image(column)
-            for name, column in zip(plan.models, joined(field).T, strict=True)
-        }
     models = pd.DataFrame({"index": range(1, len(labels) + 1), "name": plan.models})
     models["voxels_won"] = np.bincount(winner, minlength=len(labels) + 1)[1:]
     subjects = pd.DataFrame({"subject": [*map(str, cohort.people)], "site": cohort.sites or "all"})
-    if plan.results[0][0].totals:
-        totals = np.array([[sum(one.totals[name] for one in own) for name in plan.models] for own in plan.results])
+    if people[0][0].totals:
+        totals = np.array([[sum(one.totals[name] for one in own) for name in plan.models] for own in people])
         found = compare(totals)
-        models = models.assign(**{field: getattr(found, field) for field in (*saved.STATS.values(), "fixed_effects")})
+        models = models.assign(**{field: getattr(found, field) for field in (*_OF_EACH_MODEL, "fixed_effects")})
         subjects = subjects.join(pd.DataFrame(totals, columns=[f"log_evidence_{label}" for label in labels.values()]))
-    record = {
-        "Description": "Random-effects Bayesian model selection at each voxel, by the exact posterior",
-        **provenance({"Data": digest(subjects.to_csv())}),
-        "Models": labels,
-        "Probability": plan.probability,
-        "Voxels": int(grid.graph.size),
-    }
-    with staged() as stage:
-        for ending, image in images.items():
-            write_image(stage(saved.path(ending)), image)
-        tables = {
-            "desc-winner_dseg.tsv": models,
-            saved.FILES["subjects"]: subjects,
-            saved.FILES["left_out"]: cohort.left_out,
-        }
-        for ending, table in tables.items():
-            write_table(stage(saved.path(ending)), table, digits=8)
-        write_json(stage(saved.record_file), record)
-        saved.remove()
+    record = SelectionRecord(
+        Fingerprint=Fingerprint.from_contents(subjects.to_csv(), [plan.probability, plan.seed]),
+        Subjects=fingerprints(one for _, one in plan.results),
+        Models=labels,
+        Probability=plan.probability,
+        Voxels=int(grid.graph.size),
+    )
+    with saving_group(saved, record) as stage:
+        write_coverage(stage, saved, grid.image(np.isfinite(evidence[0]).sum(axis=0), np.int32), grid)
+        write_image(stage(saved.file("winner")), grid.image(winner, np.int16))
+        write_image(stage(saved.file("omnibus_risk")), grid.image(joined("omnibus_risk")))
+        if sites:
+            write_image(stage(saved.file("same_frequencies")), grid.image(joined("same_frequencies")))
+        for field in _OF_EACH_MODEL:
+            for label, values in zip(labels.values(), joined(field).T, strict=True):
+                write_image(stage(saved.file(field, model=label)), grid.image(values))
+        write_table(stage(saved.file("models")), models, digits=8)
+        write_table(stage(saved.file("subjects")), subjects, digits=8)
+        write_cohort(stage, saved, cohort)
     return saved

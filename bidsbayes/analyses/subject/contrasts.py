@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from bidsbayes.analyses.map_files import write_evidence, write_maps
-from bidsbayes.derivatives.folders import CONTRAST_FILES, EVIDENCE_FILES
+from bidsbayes.derivatives.outputs import F_CONTRAST, T_CONTRAST
+from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
@@ -84,7 +85,7 @@ def map_contrast(
     modulator_sds: ModulatorSds | None = None,
     seed: int = 0,
     n_threads: int | None = None,
-) -> tuple[dict[str, Path], dict[str, Any]]:
+) -> tuple[dict[str, Path], MapSummary]:
     """Write a contrast's files into a working folder. Returns them, and a summary.
 
     An estimate of only some runs needs the likelihood file of each of the ``runs``.
@@ -114,13 +115,11 @@ def map_contrast(
             [load_likelihood(runs[run]).within(likelihood.grid) for run in chosen], n_threads=n_threads
         )
 
-    files = {
-        kind: folder / name.format(label)
-        for kind, name in (CONTRAST_FILES if estimate.test == "t" else EVIDENCE_FILES).items()
-    }
+    outputs = T_CONTRAST if estimate.test == "t" else F_CONTRAST
+    files = {key: folder / output.ending.format(contrast=label) for key, output in outputs.items()}
     if estimate.is_plain:
         written = write_maps(label, fit.contrast(estimate.weights), settings, files.__getitem__)
-        return files, summary | written | scaling
+        return files, written.adding(**summary, **scaling)
     means, covariances = estimate.moments(likelihood_of)
     summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
     if estimate.test == "F":
@@ -130,4 +129,4 @@ def map_contrast(
     else:
         maps = fit.maps_of(MapLikelihood(means[:, 0], 1 / covariances[:, 0, 0], likelihood.null_maps))
         written = write_maps(label, maps, settings, files.__getitem__)
-    return files, summary | written | scaling
+    return files, written.adding(**summary, **scaling)

@@ -14,7 +14,8 @@ from bidsbayes.inputs.errors import Faults, naming
 from bidsbayes.inputs.events import EventsTable
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import amplitude_moments
-from bidsbayes.statsmodel.run_design import design_run
+from bidsbayes.statsmodel.run_design import ModelledRun, design_run
+from bidsbayes.statsmodel.schema import TRIAL_TYPE
 
 _WORRYING_INFLATION = 10
 
@@ -24,7 +25,7 @@ class RunDesign:
     """A design, the scans that it censors (counted from 0), and a summary for the fit's record.
 
     ``absent`` holds each column and level that the model names, and the events do not have. ``regressors`` are
-    the effects and their derivatives.
+    the effects and their derivatives. ``events`` has each condition's, after the model's transformations.
     """
 
     design: Design
@@ -32,6 +33,7 @@ class RunDesign:
     summary: dict[str, Any]
     absent: frozenset[tuple[str, str]]
     regressors: list[str]
+    events: pd.DataFrame
 
     @property
     def conditions(self) -> tuple[str, ...]:
@@ -87,7 +89,18 @@ def build_design(
         "MaxFramewiseDisplacement": None if moved is None else round(float(moved.max()), 5),
         "Notes": notes,
     }
-    return RunDesign(design, np.flatnonzero(run.censored).tolist(), summary, frozenset(run.absent), regressors)
+    return RunDesign(
+        design, np.flatnonzero(run.censored).tolist(), summary, frozenset(run.absent), regressors, _modelled_events(run)
+    )
+
+
+def _modelled_events(run: ModelledRun) -> pd.DataFrame:
+    tables = [
+        events.assign(trial_type=name.removeprefix(TRIAL_TYPE))
+        for name in run.design.effects
+        if (events := run.events[name]) is not None
+    ]
+    return pd.concat(tables) if tables else pd.DataFrame(columns=["onset", "duration", "trial_type"])
 
 
 def _of_events(events: pd.DataFrame | None) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from bidsbayes.inputs.choices import MAX_COMPARED
 from bidsbayes.inputs.errors import Faults, InputError, SubjectFaults, UsageError, listing, naming
 from bidsbayes.inputs.events import check_spellings
 from bidsbayes.io.images import read_header
-from bidsbayes.io.names import POOLED_ENTITIES, file_labels, stem_of
-from bidsbayes.io.runs import RunFiles, Selection, is_preprocessed
+from bidsbayes.io.names import POOLED_ENTITIES, describes, file_labels, stem_of
+from bidsbayes.io.runs import Omission, RunFiles, Selection, is_preprocessed
 from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import with_contrasts
@@ -30,7 +30,7 @@ _RUNS_WORTH_PROCESSES = 200
 class FitPlan:
     """The runs of one subject and task that a model pools, and the contrasts to map from them.
 
-    ``sources`` names the input data sets, for provenance.
+    ``sources`` names the input data sets, for provenance. ``omitted`` are the runs of its task that it does not pool.
     """
 
     sources: Mapping[str, Path]
@@ -41,11 +41,20 @@ class FitPlan:
     dcm: DcmPlan | None = None
     notes: tuple[str, ...] = ()
     modulator_sds: ModulatorSds = field(default_factory=dict)
+    omitted: tuple[Omission, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<FitPlan | {stem_of(self.entities)}, {len(self.runs)} runs, {len(self.contrasts)} contrasts>"
 
     @property
     def conditions(self) -> list[str]:
         """The conditions that any run holds."""
         return list(dict.fromkeys(name for run in self.runs for name in run.conditions))
+
+    @property
+    def timings(self) -> list[tuple[float, float]]:
+        """Each run's repetition time and start time, in seconds."""
+        return [(run.timing.repetition_time, run.timing.start_time) for run in self.runs]
 
     @property
     def memory_gb(self) -> float:
@@ -66,7 +75,7 @@ class FitPlan:
 
     @property
     def _draws(self) -> int:
-        return self.model.settings.draws * (self.model.settings.inference == "mcmc")
+        return self.model.settings.draws if self.model.settings.inference == "mcmc" else 0
 
 
 @dataclass(frozen=True)
@@ -119,13 +128,17 @@ def plan_fits(
     *,
     expressions: Mapping[str, str] | None = None,
     dcm: DcmPlan | None = None,
+    omitted: Sequence[Omission] = (),
     n_processes: int | None = 1,
 ) -> StudyPlan:
     """Build every design of preprocessed runs. A subject with any fault joins ``faults``, and gets no fit.
 
     A fault of a model itself, which no subject could be fitted with, is raised.
     """
-    tables, fits, finished, notes = StudyTables(sources, runs), [], [], list[str]()
+    tables = StudyTables(sources, runs)
+    fits: list[FitPlan] = []
+    finished: list[StatsModel] = []
+    notes: list[str] = []
     labels = file_labels(model.Name for model in models)
     _check_rivals(models, dcm)
     for model in models:
@@ -147,7 +160,13 @@ def plan_fits(
             _check_comparable(rivals)
     if dcm is not None and fits:
         fits = _with_dcm(fits, dcm, notes, faults)
-    return StudyPlan(tuple(fit for fit in fits if fit.entities["sub"] not in faults), tuple(notes), tuple(finished))
+    fits = [replace(fit, omitted=_omitted_from(fit, omitted)) for fit in fits if fit.entities["sub"] not in faults]
+    return StudyPlan(tuple(fits), tuple(notes), tuple(finished))
+
+
+def _omitted_from(fit: FitPlan, omitted: Sequence[Omission]) -> tuple[Omission, ...]:
+    own = {key: value for key, value in fit.entities.items() if key in ("sub", "ses", "task")}
+    return tuple(run for run in omitted if describes(own, run.entities))
 
 
 def comparisons(fits: Sequence[FitPlan]) -> list[list[FitPlan]]:
@@ -194,7 +213,8 @@ def _fits_of(
     faults: SubjectFaults,
     n_processes: int | None,
 ) -> list[FitPlan]:
-    pooled, fits = (*POOLED_ENTITIES, *["ses"] * spans_sessions(model)), []
+    pooled = (*POOLED_ENTITIES, "ses") if spans_sessions(model) else POOLED_ENTITIES
+    fits = []
     groups: dict[str, list[RunFiles]] = {}
     for run in runs:
         groups.setdefault(stem_of({k: v for k, v in run.entities.items() if k not in pooled}), []).append(run)
@@ -217,7 +237,9 @@ def _fits_of(
 
 
 def _plan_runs(model: StatsModel, runs: Sequence[RunFiles]) -> tuple[tuple[RunPlan, ...], Faults]:
-    faults, planned, grid = Faults(), [], None
+    faults = Faults()
+    planned = []
+    grid = None
     for run in runs:
         with faults.collected():
             planned.append(plan_run(run, model))

@@ -1,29 +1,29 @@
-"""Moving finished results into the output folder, with their provenance."""
+"""Moving a subject's finished results into the output folder, with their records."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bidsbayes import __version__
 from bidsbayes.analyses.dcm.fit import write_fits
-from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.contrasts import Contrast, read_tissues
 from bidsbayes.analyses.subject.plan import FitPlan
-from bidsbayes.analyses.subject.resume import plan_fingerprint
-from bidsbayes.analyses.subject.run_plan import RunPlan
+from bidsbayes.analyses.subject.sources import Snapshot, likelihood_fingerprint, plan_fingerprint
 from bidsbayes.analyses.underlay import make_underlay
-from bidsbayes.derivatives.folders import CONTRAST_FILES, EVIDENCE_FILES, DcmFolder, FitFolder, sidecar_of
-from bidsbayes.derivatives.records import digest, provenance
+from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
+from bidsbayes.derivatives.links import address_of
+from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, MapSummary, SourceRun
+from bidsbayes.derivatives.sidecars import grid_keys
+from bidsbayes.derivatives.store import SavedResult, Stage
 from bidsbayes.glm import VoxelClass
-from bidsbayes.inputs.errors import InputError
 from bidsbayes.io.dcm_fits import load_fits
-from bidsbayes.io.files import file_digest, staged, write_json
+from bidsbayes.io.files import write_json
 from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
+from bidsbayes.io.names import sidecar_of
 
-_OF_LIKELIHOOD = ("Weights", "DegreesOfFreedom")
+_OF_LIKELIHOOD = ("Contrast", "Weights", "DegreesOfFreedom")
 _DESCRIPTIONS = {
     "effect": ("Posterior mean of the contrast, if it is not zero", "percent signal change"),
     "variance": ("Posterior variance of the contrast, if it is not zero", "percent signal change, squared"),
@@ -44,12 +44,13 @@ class MappedContrast:
 
     contrast: Contrast
     files: Mapping[str, Path | str]
-    summary: Mapping[str, Any]
+    summary: MapSummary
 
 
 def publish_fit(
     out_dir: Path,
     plan: FitPlan,
+    snapshot: Snapshot,
     *,
     likelihood: Path,
     run_likelihoods: Sequence[Path],
@@ -58,172 +59,150 @@ def publish_fit(
     summaries: Sequence[Mapping[str, Any]],
     contrasts: Sequence[MappedContrast],
 ) -> Path:
-    """Save a fit, and remove any maps of an earlier fit to other data or settings. Returns its record."""
-    fit, grid = FitFolder(out_dir, plan.entities), load_likelihood(likelihood).grid
-    runs = [_run_record(fit, run, summary, plan.sources) for run, summary in zip(plan.runs, summaries, strict=True)]
-    fingerprint = {
-        "Data": digest([[list(run["Sources"].values()), run["RepetitionTime"], run["StartTime"]] for run in runs]),
-        "Settings": digest([plan.model.run_design(), plan.model.settings.random_seed, __version__]),
-    }
-    record = {
-        "Description": "The likelihood of every condition's effect, pooled over these runs",
-        **provenance(fingerprint),
-        "Plan": plan_fingerprint(plan),
-        "Model": plan.model.content(),
-        "Design": plan.model.run_design(),
-        "Settings": plan.model.settings.model_dump(),
-        "Nodes": {contrast.name: contrast.nodes for contrast in plan.contrasts},
-        "Conditions": plan.conditions,
-        "ModulatorSDs": dict(plan.modulator_sds),
-        "Voxels": int(grid.mask.sum()),
-        "Sources": list(dict.fromkeys(source for run in runs for source in run["Sources"])),
-        "Runs": runs,
-    }
-    anatomy = plan.runs[0].files.anatomy
-    with staged() as stage:
-        for run, design in zip(runs, designs, strict=True):
-            shutil.copyfile(design, stage(fit.folder / run["Design"]))
-        for target, path in zip(
-            fit.run_likelihood_files(record), run_likelihoods if len(runs) > 1 else [], strict=False
-        ):
+    """Save a fit in place of earlier ones of its runs. Returns its record."""
+    fit = FitFolder(out_dir, plan.entities)
+    grid = load_likelihood(likelihood).grid
+    record = _fit_record(fit, plan, snapshot, summaries, n_voxels=int(grid.mask.sum()))
+    first = plan.runs[0].files
+    placement = grid_keys(plan.entities, grid.affine, address_of(first.anatomy or first.bold, plan.sources))
+    with fit.saving(record, replacing=_outdated(fit, record), keeping=_added_contrasts(fit, record, plan)) as stage:
+        for run, design in zip(record.Runs, designs, strict=True):
+            shutil.copyfile(design, stage(fit.run_file("design", run.Entities)))
+        if len(record.Runs) > 1:
             # The group level can then leave a run out. It has no use for null maps.
-            own = load_likelihood(path)
-            save_likelihood(stage(target), replace(own, null_maps=own.null_maps[:0]))
-        shutil.copyfile(likelihood, stage(fit.path("likelihood.npz")))
-        write_image(stage(fit.path("desc-brain_mask.nii.gz")), grid.mask_image())
-        write_json(stage(fit.path("desc-brain_mask.json")), {"Type": "Brain", "Sources": record["Sources"]})
-        write_image(stage(fit.path("underlay.nii.gz")), make_underlay(read_volume(anatomy or mean_image), grid))
-        if tissues := plan.runs[0].files.tissues:
-            write_image(stage(fit.path("probseg.nii.gz")), grid.image(read_tissues(tissues, grid).T))
+            for target, path in zip(fit.run_likelihood_files(record), run_likelihoods, strict=True):
+                own = load_likelihood(path)
+                save_likelihood(stage(target), replace(own, null_maps=own.null_maps[:0]))
+        shutil.copyfile(likelihood, stage(fit.file("likelihood")))
+        write_image(stage(fit.file("mask")), grid.mask_image())
+        write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
+        write_image(stage(fit.file("underlay")), make_underlay(read_volume(first.anatomy or mean_image), grid))
+        if first.tissues:
+            write_image(stage(fit.file("tissues")), grid.image(read_tissues(first.tissues, grid).T))
+            write_json(stage(sidecar_of(fit.file("tissues"))), {"LabelMap": ["GM", "WM", "CSF"], **placement})
         for mapped in contrasts:
             stage_contrast(stage, fit, record, mapped)
-        write_json(stage(fit.record_file), record)
-        _remove_outdated(fit, record, [mapped.contrast.label for mapped in contrasts])
     return fit.record_file
 
 
-def publish_dcm(
-    out_dir: Path, plan: FitPlan, dcm: DcmPlan, *, fits: Path, regions: Path, timeseries: Sequence[Path]
-) -> Path:
-    """Save a model space's fits in place of earlier ones of the same runs. Returns their record."""
-    saved, runs = DcmFolder(out_dir, plan.entities | {"desc": dcm.label}), [run.files.entities for run in plan.runs]
-    space = dcm.space.model_dump(mode="json", exclude_unset=True)
-    record = {
-        "Description": "Dynamic causal models of these runs",
-        **provenance(plan_fingerprint(plan, of_dcm=True)),
-        "ModelSpace": space,
-        "Design": plan.model.run_design(),
-        "Runs": [{"Entities": run.files.entities, "MeanFramewiseDisplacement": run.displacement} for run in plan.runs],
+def _fit_record(
+    fit: FitFolder, plan: FitPlan, snapshot: Snapshot, summaries: Sequence[Mapping[str, Any]], n_voxels: int
+) -> FitRecord:
+    runs = []
+    for source, run, summary in zip(snapshot.runs, plan.runs, summaries, strict=True):
+        design = fit.run_file("design", source.Entities).name
+        runs.append(FittedRun.model_validate({**dict(source), **summary, "Design": design, "Notes": run.notes}))
+    return FitRecord(
+        Fingerprint=likelihood_fingerprint(plan, snapshot),
+        Plan=plan_fingerprint(plan, snapshot),
+        Model=plan.model.content(),
+        Design=plan.model.run_design(),
+        Settings=plan.model.settings,
+        Nodes={one.name: {node: list(names) for node, names in one.nodes.items()} for one in plan.contrasts},
+        Conditions=plan.conditions,
+        ModulatorSDs=dict(plan.modulator_sds),
+        Voxels=n_voxels,
+        Sources=list(dict.fromkeys(address for run in runs for address in run.Sources)),
+        Runs=runs,
+        **snapshot.record_keys,
+    )
+
+
+def sharing_a_run[Result: SavedResult[Any]](results: Iterable[Result], runs: Sequence[SourceRun]) -> list[Result]:
+    """The results that were made from any of these runs, in the same space."""
+    wanted = [run.Entities for run in runs]
+    records = ((saved, saved.readable_record()) for saved in results)
+    return [saved for saved, record in records if record and any(run.Entities in wanted for run in record.Runs)]
+
+
+def _outdated(fit: FitFolder, record: FitRecord) -> list[SavedResult[Any]]:
+    """Earlier fits of its runs under its model's name, and whatever else was made from other data of those runs."""
+    subject = fit.entities["sub"]
+    earlier = sharing_a_run(FitFolder.finished(fit.out_dir, subject), record.Runs)
+    earlier = [other for other in earlier if other.entities.get("model") == fit.entities.get("model")]
+    if "model" in fit.entities:
+        return [*earlier]
+    others: list[SavedResult[Any]] = [
+        *DcmFolder.finished(fit.out_dir, subject),
+        *EvidenceFolder.finished(fit.out_dir, subject),
+    ]
+    data = _contents(record.Runs)
+    changed = [
+        saved for saved in sharing_a_run(others, record.Runs) if _contents(saved.record().Runs) not in ([], data)
+    ]
+    return [*earlier, *changed]
+
+
+def _contents(runs: Sequence[SourceRun]) -> list[str]:
+    return [content for run in runs for content in run.Sources.values()]
+
+
+def _added_contrasts(fit: FitFolder, record: FitRecord, plan: FitPlan) -> set[Path]:
+    """Contrasts that are not in the plan stay for as long as the likelihood that they came from."""
+    earlier = fit.readable_record()
+    if earlier is None or earlier.Fingerprint != record.Fingerprint or not fit.is_whole():
+        return set()
+    planned = {contrast.label for contrast in plan.contrasts}
+    return fit.files_of_contrasts([label for label in fit.contrasts(None) if label not in planned])
+
+
+def stage_contrast(stage: Stage, fit: FitFolder, record: FitRecord, mapped: MappedContrast) -> None:
+    """Stage a contrast's files and their sidecars."""
+    summary = mapped.summary.adding(Contrast=mapped.contrast.name)
+    common = {
+        "PercentOf": f"{record.Settings.scaling} mean",
+        "Sources": [address_of(fit.file("likelihood"), {"": fit.out_dir})],
+        "Fingerprint": record.Fingerprint.model_dump(),
     }
-    with staged() as stage:
+    for key, path in mapped.files.items():
+        target = fit.contrast_file(mapped.contrast.label, key)
+        shutil.copyfile(path, stage(target))
+        if not fit.outputs[key].sidecar:
+            continue
+        description, units = _DESCRIPTIONS["any_ppm" if key == "ppm" and summary.Test == "F" else key]
+        sidecar: dict[str, Any] = {"Description": description}
+        if units:
+            sidecar["Units"] = units
+        is_classical = key == "t" or key.startswith("unshrunk")
+        sidecar |= {
+            name: value for name, value in summary.content().items() if name in _OF_LIKELIHOOD or not is_classical
+        }
+        if key == "classes":
+            sidecar["Classes"] = {str(member.value): member.name.lower() for member in VoxelClass}
+        write_json(stage(sidecar_of(target)), sidecar | common)
+
+
+def publish_dcm(
+    out_dir: Path, plan: FitPlan, snapshot: Snapshot, *, fits: Path, regions: Path, timeseries: Sequence[Path]
+) -> Path:
+    """Save a model file's fits in place of its earlier ones of the same runs. Returns their record."""
+    dcm = plan.dcm
+    assert dcm
+    saved = DcmFolder(out_dir, plan.entities | {"desc": dcm.label})
+    record = DcmRecord(
+        Fingerprint=plan_fingerprint(plan, snapshot, of_dcm=True),
+        ModelSpace=dcm.content(),
+        RegionImages=snapshot.region_images,
+        Design=plan.model.run_design(),
+        Runs=snapshot.runs,
+        **snapshot.record_keys,
+    )
+    earlier = [
+        other for other in DcmFolder.finished(out_dir, plan.entities["sub"]) if other.entities["desc"] == dcm.label
+    ]
+    with saved.saving(record, replacing=sharing_a_run(earlier, record.Runs)) as stage:
         for run, path in zip(plan.runs, timeseries, strict=True):
-            target = saved.series_file(run.files.entities)
+            target = saved.run_file("series", run.files.entities)
             shutil.copyfile(path, stage(target))
+            echo_time, field_strength = dcm.scanner_of(run.files)
             sidecar = {
                 "Description": "Each region's first eigenvariate, adjusted for confounds, in percent signal change",
                 "RepetitionTime": run.timing.repetition_time,
                 "StartTime": run.timing.start_time,
-                **dict(zip(("EchoTime", "MagneticFieldStrength"), dcm.scanner_of(run.files), strict=True)),
+                "EchoTime": echo_time,
+                "MagneticFieldStrength": field_strength,
             }
             write_json(stage(sidecar_of(target)), {key: value for key, value in sidecar.items() if value is not None})
-        shutil.copyfile(regions, stage(saved.path("regions.tsv")))
-        write_fits(list(load_fits(fits).values()), lambda name: stage(saved.path(name)))
-        write_json(stage(saved.record_file), record)
-        _remove_dcms(out_dir, runs, dcm.label)
+        shutil.copyfile(regions, stage(saved.file("regions")))
+        write_fits(list(load_fits(fits).values()), lambda key: stage(saved.file(key)))
     return saved.record_file
-
-
-def _remove_dcms(out_dir: Path, runs: Sequence[Mapping[str, str]], label: str | None = None) -> None:
-    for saved in DcmFolder.finished(out_dir, runs[0]["sub"]) if runs else ():
-        if label in (None, saved.entities["desc"]) and any(run["Entities"] in runs for run in saved.record()["Runs"]):
-            saved.remove()
-
-
-def stage_contrast(
-    stage: Callable[[Path], Path], fit: FitFolder, record: Mapping[str, Any], mapped: MappedContrast
-) -> None:
-    """Stage a contrast's files and their sidecars."""
-    common = {
-        "Contrast": mapped.contrast.name,
-        "PercentOf": f"{record['Settings']['scaling']} mean",
-        "Sources": [f"bids::{fit.path('likelihood.npz').relative_to(fit.out_dir).as_posix()}"],
-        "Fingerprint": record["Fingerprint"],
-    }
-    for kind in mapped.files:
-        target = fit.contrast_file(mapped.contrast.label, kind)
-        shutil.copyfile(mapped.files[kind], stage(target))
-        if kind not in _DESCRIPTIONS:
-            continue
-        description, units = _DESCRIPTIONS["any_ppm" if kind == "ppm" and mapped.summary["Test"] == "F" else kind]
-        classical = kind == "t" or kind.startswith("unshrunk")
-        sidecar = {"Description": description, **({"Units": units} if units else {}), **common}
-        sidecar |= {key: value for key, value in mapped.summary.items() if not classical or key in _OF_LIKELIHOOD}
-        if kind == "classes":
-            sidecar["Classes"] = {str(member.value): member.name.lower() for member in VoxelClass}
-        write_json(stage(sidecar_of(target)), sidecar)
-
-
-def _remove_outdated(fit: FitFolder, record: Mapping[str, Any], labels: Sequence[str]) -> None:
-    """Remove what the fit replaces: earlier fits of any of its runs, in its space and under its model's name.
-
-    Contrasts added by ``bidsbayes-ppm`` stay for as long as the likelihood that they came from.
-    """
-    runs = [run["Entities"] for run in record["Runs"]]
-    if not fit.record_file.exists():
-        _remove_contrasts(fit, ["*"])
-    for other in FitFolder.finished(fit.out_dir, fit.entities["sub"]):
-        try:
-            earlier = other.record()
-        except InputError:
-            earlier = {"Runs": []}
-        if other.stem == fit.stem and earlier.get("Fingerprint") == record["Fingerprint"]:
-            fit.record_file.unlink()
-            _remove_contrasts(fit, labels)
-        elif other.stem == fit.stem or (
-            other.entities.get("model") == fit.entities.get("model")
-            and any(run["Entities"] in runs for run in earlier["Runs"])
-        ):
-            _remove_fit(other, [run["Entities"] for run in earlier["Runs"]])
-
-
-def _remove_fit(fit: FitFolder, runs: Sequence[Mapping[str, str]]) -> None:
-    endings = (
-        "likelihood.json",
-        "likelihood.npz",
-        "probseg.nii.gz",
-        "underlay.nii.gz",
-        "desc-brain_mask.nii.gz",
-        "desc-brain_mask.json",
-    )
-    outdated = [*map(fit.path, endings)]
-    outdated += [fit.run_file(run, ending) for run in runs for ending in ("design.tsv", "desc-run_likelihood.npz")]
-    if "model" not in fit.entities:
-        _remove_dcms(fit.out_dir, runs)
-    for path in outdated:
-        path.unlink(missing_ok=True)
-    _remove_contrasts(fit, ["*"])
-
-
-def _remove_contrasts(fit: FitFolder, labels: Sequence[str]) -> None:
-    for pattern in (fit.contrast_file(label, kind) for label in labels for kind in CONTRAST_FILES | EVIDENCE_FILES):
-        for path in (*fit.folder.glob(pattern.name), *fit.folder.glob(sidecar_of(pattern).name)):
-            path.unlink()
-
-
-def _run_record(
-    fit: FitFolder, run: RunPlan, summary: Mapping[str, Any], sources: Mapping[str, Path]
-) -> dict[str, Any]:
-    def address(path: Path) -> str:
-        name = next(name for name, root in sources.items() if path.is_relative_to(root))
-        return f"bids:{name}:{path.relative_to(sources[name]).as_posix()}"
-
-    files = run.files
-    return {
-        "Entities": files.entities,
-        "Sources": {
-            address(path): file_digest(path) for path in (files.bold, files.mask, files.events, files.confounds) if path
-        },
-        "Design": fit.run_file(files.entities, "design.tsv").name,
-        **summary,
-        "Notes": list(run.notes),
-    }

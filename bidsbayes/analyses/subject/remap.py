@@ -1,21 +1,27 @@
 """New contrasts, thresholds or priors for saved fits. No time series is read."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from bidsbayes.analyses.configuration import PpmConfiguration
+from bidsbayes.analyses.doubts import warn_of_subject
+from bidsbayes.analyses.progress import Progress, logged_progress
 from bidsbayes.analyses.subject.contrasts import Contrast, map_contrast, resolve_contrasts
 from bidsbayes.analyses.subject.publish import MappedContrast, stage_contrast
 from bidsbayes.derivatives.folders import FitFolder
+from bidsbayes.derivatives.output_folder import named_folder, saved_fits
+from bidsbayes.derivatives.work import work_folder
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.model import MapSettings, RunSettings
-from bidsbayes.io.files import staged
+from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
-from bidsbayes.statsmodel.modulators import recorded_sds
+from bidsbayes.reports.subject import write_subject_report
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,49 +32,77 @@ class Remap:
     contrasts: tuple[tuple[Contrast, MapSettings], ...]
 
 
-def plan_remaps(
-    fits: Sequence[FitFolder], expressions: Mapping[str, str], changes: Mapping[str, Any]
-) -> tuple[list[Remap], list[str]]:
+def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_progress) -> list[Path]:
+    """Do what ``bidsbayes-ppm`` does. Returns the subjects' reports."""
+    out_dir = named_folder(configuration.out_dir, configuration.name)
+    fits = saved_fits(out_dir, configuration.participant_label)
+    remaps = plan_remaps(fits, configuration.contrast, configuration.given(MapSettings))
+    configuration.check_draws(settings for remap in remaps for _, settings in remap.contrasts)
+    subjects: dict[str, list[Remap]] = {}
+    for remap in remaps:
+        subjects.setdefault(remap.fit.entities["sub"], []).append(remap)
+    reports = []
+    with progress(len(remaps) + len(subjects)) as on_stage:
+        for subject, own in subjects.items():
+            for remap in own:
+                remap_fit(remap, configuration.nprocs)
+                on_stage(f"sub-{subject}", "contrasts mapped")
+            reports.append(write_subject_report(out_dir, subject))
+            on_stage(f"sub-{subject}", "report written")
+            warn_of_subject(out_dir, subject)
+    return reports
+
+
+def plan_remaps(fits: Sequence[FitFolder], expressions: Mapping[str, str], changes: Mapping[str, Any]) -> list[Remap]:
     """The given contrasts, or else every saved one. Settings not in ``changes`` stay as they were."""
-    records, saved = [fit.record() for fit in fits], [fit.contrasts() | fit.contrasts("F") for fit in fits]
-    conditions = {fit.stem: record["Conditions"] for fit, record in zip(fits, records, strict=True)}
-    resolved, notes = resolve_contrasts(expressions, conditions)
-    remaps = []
-    for fit, record, sidecars, added in zip(fits, records, saved, resolved, strict=True):
-        known = {sidecar["Contrast"]: sidecar for sidecar in sidecars.values()}
-        labels = file_labels(added, taken={sidecar["Contrast"]: label for label, sidecar in sidecars.items()})
-        contrasts = []
-        for name in added if expressions else known:
-            estimate = Estimate.of(added[name]) if expressions else Estimate.of_sidecar(known[name])
-            settings = RunSettings(**record["Settings"]).maps
-            if old := known.get(name):
-                if expressions and (old["Weights"] != added[name] or "Estimate" in old):
-                    raise InputError(f"{fit.stem} already has a contrast '{name}' with other weights. Use a new name.")
-                # A map that was made before there was a choice of PPM takes the default.
-                settings = MapSettings.of_sidecar({"Ppm": settings["ppm"], **old}).maps
-            contrasts.append((Contrast(name, labels[name], estimate), MapSettings.checked(**settings | dict(changes))))
-        if contrasts:
-            remaps.append(Remap(fit, tuple(contrasts)))
-    return remaps, notes
+    resolved, notes = resolve_contrasts(expressions, {fit.stem: fit.record().Conditions for fit in fits})
+    for note in notes:
+        logger.info(f"Note: {note}")
+    remaps = [
+        _plan_remap(fit, added if expressions else None, changes) for fit, added in zip(fits, resolved, strict=True)
+    ]
+    return [remap for remap in remaps if remap.contrasts]
+
+
+def _plan_remap(fit: FitFolder, added: Mapping[str, dict[str, float]] | None, changes: Mapping[str, Any]) -> Remap:
+    summaries = fit.contrasts(None)
+    saved = {summary.Contrast: summary for summary in summaries.values()}
+    labels = file_labels(added or (), taken={summary.Contrast: label for label, summary in summaries.items()})
+    if added is None:
+        estimates = {name: summary.estimate for name, summary in saved.items()}
+    else:
+        estimates = {name: Estimate.of(weights) for name, weights in added.items()}
+    defaults = fit.record().Settings.maps
+    contrasts = []
+    for name, estimate in estimates.items():
+        settings = defaults
+        if earlier := saved.get(name):
+            if added and (earlier.Weights != added[name] or earlier.Estimate):
+                raise InputError(f"{fit.stem} already has a contrast '{name}' with other weights. Use a new name.")
+            settings = earlier.settings.maps
+            if not earlier.names_its_ppm:
+                settings["ppm"] = defaults["ppm"]
+        contrasts.append((Contrast(name, labels[name], estimate), MapSettings.checked(**settings | dict(changes))))
+    return Remap(fit, tuple(contrasts))
 
 
 def remap_fit(remap: Remap, n_threads: int | None = None) -> None:
     """Map the contrasts and replace their files, all or none."""
     fit = remap.fit
-    record, likelihood = fit.record(), load_likelihood(fit.path("likelihood.npz"))
-    seed, tissues = record["Settings"]["random_seed"], [path for path in [fit.path("probseg.nii.gz")] if path.is_file()]
-    with staged() as stage, TemporaryDirectory(prefix=".work-", dir=fit.out_dir) as work:
+    record = fit.record()
+    likelihood = load_likelihood(fit.file("likelihood"))
+    with work_folder(fit.out_dir) as work, fit.saving(record, keeping=fit.own_files()) as stage:
         for contrast, settings in remap.contrasts:
             files, summary = map_contrast(
                 likelihood,
                 contrast.estimate,
                 contrast.label,
                 settings,
-                Path(work),
+                work,
                 runs=fit.run_likelihood_files(record),
-                tissues=tissues,
-                modulator_sds=recorded_sds(record),
-                seed=seed,
+                tissues=[fit.file("tissues")] if fit.file("tissues").is_file() else [],
+                modulator_sds=record.modulator_sds,
+                seed=record.Settings.random_seed,
                 n_threads=n_threads,
             )
             stage_contrast(stage, fit, record, MappedContrast(contrast, files, summary))

@@ -111,6 +111,7 @@ def _stand_in(run: RunFiles, n_scans: int) -> ConfoundsTable:
 
 
 def _placement_notes(image: Image) -> list[str]:
-    (sform, has_sform), (qform, has_qform) = image.header.get_sform(coded=True), image.header.get_qform(coded=True)
+    sform, has_sform = image.header.get_sform(coded=True)
+    qform, has_qform = image.header.get_qform(coded=True)
     differ = has_sform and has_qform and not np.allclose(sform, qform, atol=0.05)
-    return ["The header's qform and sform disagree; the sform is used."] * bool(differ)
+    return ["The header's qform and sform disagree; the sform is used."] if differ else []

@@ -1,0 +1,102 @@
+"""From a configuration to BIDS Stats Models. Flags make a model, or change the settings of those given."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bidsbayes.analyses.configuration import (
+    DcmGroupConfiguration,
+    GroupConfiguration,
+    ParticipantConfiguration,
+    StudyConfiguration,
+)
+from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.inputs.exclusions import excluded_names
+from bidsbayes.inputs.model import DatasetSettings, RunModel, RunSettings
+from bidsbayes.inputs.text import read_json
+from bidsbayes.io.runs import NATIVE, Selection
+from bidsbayes.statsmodel import StatsModel, flag_model, read_stats_model
+from bidsbayes.statsmodel.flags import group_flag_model
+
+# The flags whose settings have other names in a model.
+_GROUP_FLAGS = {"contrast": "inputs", "group_contrast": "group_contrasts", "visit_contrast": "visit_contrasts"}
+
+
+def _read(paths: Sequence[Path]) -> list[StatsModel]:
+    models = [read_stats_model(path) for path in paths]
+    if len({model.Name for model in models}) < len(models):
+        raise InputError(f"{listing(paths)}: two of these models have the same Name. Rename one.")
+    return models
+
+
+def first_level_models(configuration: ParticipantConfiguration) -> list[StatsModel]:
+    """The models to fit to each subject."""
+    settings = configuration.given(RunSettings)
+    if configuration.model:
+        return [model.replacing(model.run.with_settings(settings)) for model in _read(configuration.model)]
+    design = configuration.given(RunModel)
+    if "confounds" in design:
+        design["confounds"] = [name for item in design["confounds"] for name in item.replace(",", " ").split()]
+    return [flag_model(RunModel.checked(**design), **settings).model_copy(update={"Input": _query(configuration)})]
+
+
+def _query(configuration: StudyConfiguration) -> dict[str, Any]:
+    """The flags that choose runs, as a model's ``Input``."""
+    query = bold_filter(configuration)
+    if configuration.task:
+        query["task"] = [label.removeprefix("task-") for label in configuration.task]
+    if configuration.session_label:
+        query["session"] = [label.removeprefix("ses-") for label in configuration.session_label]
+    if configuration.space:
+        space, *grid = configuration.space.split(":")
+        query["space"] = [None if space == NATIVE else space]
+        query |= {key: [label] for key, _, label in (part.partition("-") for part in grid)}
+    return query
+
+
+def group_settings(configuration: GroupConfiguration | DcmGroupConfiguration) -> dict[str, Any]:
+    """The fields of ``DatasetSettings`` that were given. Files of exclusions are replaced by the names in them."""
+    settings = configuration.given(DatasetSettings)
+    for flag, name in _GROUP_FLAGS.items():
+        if flag in configuration.model_fields_set:
+            settings[name] = getattr(configuration, flag)
+    if configuration.exclude:
+        settings["exclude"] = excluded_names(configuration.exclude)
+    return settings
+
+
+def group_models(configuration: GroupConfiguration) -> list[StatsModel]:
+    """The models whose Dataset nodes are to be fitted."""
+    settings = group_settings(configuration)
+    if not configuration.model:
+        return [group_flag_model(settings)]
+    models = []
+    for model in _read(configuration.model):
+        for node in model.nodes("Dataset"):
+            model = model.replacing(node.with_settings(settings))
+        models.append(model)
+    return models
+
+
+def selection_of(configuration: StudyConfiguration, models: Sequence[StatsModel] = ()) -> Selection:
+    """The runs that the flags and the ``Input`` of the models that the user gave all allow."""
+    inputs = [model.Input for model in models] if configuration.model else []
+    if any(query != inputs[0] for query in inputs):
+        raise InputError("Models that are compared must be fitted to the same runs. Give them all the same Input.")
+    return Selection(
+        subjects=configuration.participant_label,
+        sessions=configuration.session_label,
+        tasks=configuration.task,
+        space=configuration.space,
+        queries=[query for query in (*inputs[:1], bold_filter(configuration)) if query],
+        excluded=excluded_names(configuration.exclude),
+    )
+
+
+def bold_filter(configuration: StudyConfiguration) -> dict[str, Any]:
+    """The query of ``--bids-filter-file`` for BOLD images."""
+    path = configuration.bids_filter_file
+    query = read_json(path).get("bold") if path else {}
+    if not isinstance(query, dict):
+        raise InputError(f'{path} has no "bold" filter. Write it like {{"bold": {{"run": [1, 2]}}}}.')
+    return query

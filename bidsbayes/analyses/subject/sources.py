@@ -1,0 +1,130 @@
+"""What a subject's inputs held when its fit began, and whether saved results were made from just that."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from bidsbayes.analyses.subject.plan import FitPlan
+from bidsbayes.analyses.subject.run_plan import RunPlan
+from bidsbayes.derivatives.fingerprint import Fingerprint, sample_digest
+from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder, report_file
+from bidsbayes.derivatives.links import address_of, nearby_files
+from bidsbayes.derivatives.records import TIMING_KEYS, LeftOutRun, SourceRun, SubjectRecord
+from bidsbayes.derivatives.store import SavedResult
+from bidsbayes.io.dataset import listed_subjects
+from bidsbayes.io.files import digest, file_digest
+
+
+class Snapshot(BaseModel):
+    """A fit's inputs. It is taken before they are used, so that a later change can never pass as fitted.
+
+    Attributes
+    ----------
+    anatomy : list of str
+        The digests of the T1w and the tissue maps.
+    region_images : dict
+        The digest of each DCM region's mask or atlas.
+    """
+
+    runs: list[SourceRun]
+    left_out: list[LeftOutRun]
+    nearby: list[str]
+    listed: bool
+    anatomy: list[str]
+    region_images: dict[str, str]
+
+    @property
+    def data(self) -> list[Any]:
+        """All of the runs that their likelihoods depend on."""
+        return [[list(run.Sources.values()), list(run.Samples.values()), run.Timing] for run in self.runs]
+
+    @property
+    def digest(self) -> str:
+        """Of every input's content."""
+        return digest([self.data, self.anatomy, self.region_images])
+
+    @property
+    def record_keys(self) -> dict[str, Any]:
+        """What every record of a subject takes from it, besides its runs."""
+        return {"LeftOut": self.left_out, "Nearby": self.nearby, "Listed": self.listed}
+
+    def is_known_to(self, record: SubjectRecord[Any]) -> bool:
+        """Whether a record has accounted for every run that the study now has."""
+        return set(self.nearby) <= set(record.Nearby or ())
+
+
+def take_snapshot(plan: FitPlan) -> Snapshot:
+    """Read every input once."""
+    first = plan.runs[0].files
+    return Snapshot(
+        runs=[_source_run(run, plan.sources) for run in plan.runs],
+        left_out=[LeftOutRun(Entities=dict(run.entities), Reason=run.reason) for run in plan.omitted],
+        nearby=nearby_files(plan.sources, plan.entities),
+        listed=plan.entities["sub"] in listed_subjects(list(plan.sources.values())[-1]),
+        anatomy=[file_digest(path) for path in (first.anatomy, *first.tissues) if path],
+        region_images=plan.dcm.region_digests() if plan.dcm else {},
+    )
+
+
+def _source_run(run: RunPlan, sources: Mapping[str, Path]) -> SourceRun:
+    files = run.files
+    images = [path for path in (files.bold, files.mask) if path]
+    tables = [path for path in (files.events, files.confounds) if path]
+    return SourceRun(
+        Entities=files.entities,
+        MeanFramewiseDisplacement=run.displacement,
+        Sources={address_of(path, sources): file_digest(path) for path in (*images, *tables)},
+        Samples={address_of(path, sources): sample_digest(path) for path in (*images, files.acquired) if path},
+        Timing={key: files.metadata[key] for key in TIMING_KEYS if key in files.metadata},
+    )
+
+
+def likelihood_fingerprint(plan: FitPlan, snapshot: Snapshot) -> Fingerprint:
+    """All that a fit's likelihood depends on."""
+    return Fingerprint.from_contents(
+        snapshot.data, [plan.model.run_design(), plan.timings, plan.model.settings.random_seed]
+    )
+
+
+def plan_fingerprint(plan: FitPlan, snapshot: Snapshot, *, of_dcm: bool = False) -> Fingerprint:
+    """All that a fit's files, or those of its DCM, depend on."""
+    settings: list[object] = [
+        plan.model.model_dump(mode="json", include={"Nodes", "Edges"}),
+        [(one.name, one.label, one.estimate.model_dump()) for one in plan.contrasts],
+        plan.timings,
+        dict(plan.modulator_sds),
+    ]
+    if of_dcm and (dcm := plan.dcm):
+        settings += [dcm.content(), snapshot.region_images, [dcm.scanner_of(run.files) for run in plan.runs]]
+    return Fingerprint.from_contents([snapshot.data, snapshot.anatomy], settings)
+
+
+def is_finished(plan: FitPlan, out_dir: Path) -> bool:
+    """Whether all of a fit's results are whole, and came from these inputs and settings."""
+    fit = FitFolder(out_dir, plan.entities) if plan.conditions else None
+    dcm = DcmFolder(out_dir, plan.entities | {"desc": plan.dcm.label}) if plan.dcm else None
+    results: list[SavedResult[Any]] = [saved for saved in (fit, dcm) if saved]
+    if not all(saved.is_whole() for saved in results):
+        return False
+    snapshot = take_snapshot(plan)
+    if not all(snapshot.is_known_to(saved.record()) for saved in results):
+        return False
+    if dcm and not dcm.is_current(plan_fingerprint(plan, snapshot, of_dcm=True)):
+        return False
+    return fit is None or (fit.record().Plan == plan_fingerprint(plan, snapshot) and _has_maps(plan, fit))
+
+
+def _has_maps(plan: FitPlan, fit: FitFolder) -> bool:
+    """``bidsbayes-ppm`` may have given them other settings."""
+    summaries = fit.contrasts(None)
+    return all(summaries[contrast.label].settings.maps == plan.model.settings.maps for contrast in plan.contrasts)
+
+
+def has_report(subject: str, out_dir: Path) -> bool:
+    """Whether a subject's report is newer than all of its records."""
+    report = report_file(out_dir, subject)
+    kinds = (FitFolder, DcmFolder, EvidenceFolder)
+    records = [saved.record_file for kind in kinds for saved in kind.finished(out_dir, subject)]
+    return report.is_file() and all(path.stat().st_mtime_ns <= report.stat().st_mtime_ns for path in records)

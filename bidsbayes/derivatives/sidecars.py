@@ -1,0 +1,14 @@
+"""What BIDS asks the sidecar of a derived image to say of its grid."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from nibabel.affines import voxel_sizes
+
+
+def grid_keys(entities: Mapping[str, str], affine: np.ndarray, reference: str) -> dict[str, str]:
+    """``SpatialReference``, which is the address of an image in the same space, and ``Resolution`` if it has a label."""
+    keys = {"SpatialReference": reference if "space" in entities else "orig"}
+    if "res" in entities:
+        keys["Resolution"] = " x ".join(f"{size:.3g}" for size in voxel_sizes(affine)) + " mm"
+    return keys
