@@ -17,8 +17,8 @@ import numpy as np
 
 from bidsbayes.cli.app import main
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.simulate.group import random_atlas
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.steps.demo import write_demo_head, write_demo_study
 
 ROOT = Path(__file__).parents[1]

@@ -7,6 +7,7 @@ from dataclasses import asdict
 import nibabel as nib
 import numpy as np
 from common import DATA, in_memory, show
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from nibabel.processing import resample_to_output
 from scipy import ndimage
@@ -17,23 +18,23 @@ from bidsbayes.anat.realignment import motion_parameters, realign
 from bidsbayes.anat.template import bundled_map
 from bidsbayes.anat.volume import Volume
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.simulate.fields import smooth_noise, sparse_effect
 from bidsbayes.simulate.head import coil_field, moving_run, simulate_head, with_rician_noise
 from bidsbayes.simulate.scores import dice, score
 from bidsbayes.spatial import MapLikelihood, fit_map
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 FOLDER = DATA / "t1w"
 
 
-def load(name: str) -> tuple[Image, Image]:
+def load(name: str) -> tuple[Nifti1Image, Nifti1Image]:
     """A head, and its true labels or else SPM's."""
     kind = "truth" if name.startswith("sim") else "spm"
     return in_memory(FOLDER / f"sub-{name}_T1w.nii.gz"), in_memory(FOLDER / f"sub-{name}_desc-{kind}_dseg.nii.gz")
 
 
-def overlap(found: Segmentation, labels: Image) -> dict[str, float]:
+def overlap(found: Segmentation, labels: Nifti1Image) -> dict[str, float]:
     """Dice for each tissue."""
     return dict(zip(found.volumes, dice(found.labels.dataobj, labels.dataobj), strict=True))
 
@@ -55,17 +56,17 @@ def accuracy(name: str) -> dict[str, object]:
     return row | {"least Jacobian": found.warp.volume_ratios.min(), "converged": found.converged}
 
 
-def changed_heads(name: str) -> Iterator[tuple[str, Image, Image]]:
+def changed_heads(name: str) -> Iterator[tuple[str, Nifti1Image, Nifti1Image]]:
     """A head as other scanners and pipelines might give it, and three that must be refused."""
     (t1w, labels), rng = load(name), np.random.default_rng(1)
     values, white = t1w.dataobj, np.median(t1w.dataobj[labels.dataobj == 2])
 
-    def moved(turn: list[float], shift: list[float]) -> list[Image]:
+    def moved(turn: list[float], shift: list[float]) -> list[Nifti1Image]:
         matrix = from_matvec(Rotation.from_rotvec(turn, degrees=True).as_matrix(), shift)
-        return [nib.Nifti1Image(image.dataobj, matrix @ image.affine) for image in (t1w, labels)]
+        return [Nifti1Image(image.dataobj, matrix @ image.affine) for image in (t1w, labels)]
 
-    def like(new: np.ndarray) -> tuple[Image, Image]:
-        return nib.Nifti1Image(new.astype(np.float32), t1w.affine), labels
+    def like(new: np.ndarray) -> tuple[Nifti1Image, Nifti1Image]:
+        return Nifti1Image(new.astype(np.float32), t1w.affine), labels
 
     yield "pitch 25, origin 100 mm off", *moved([25, 0, 0], [60, -60, 53])
     yield "tilt 25 about all axes", *moved([-14.5, 14.5, 14.5], [0, 0, -100])
@@ -87,7 +88,7 @@ def robustness(name: str) -> list[dict[str, object]]:
     """Dice on changed heads."""
     template = Template.default()
 
-    def attempt(case: tuple[str, Image, Image]) -> dict[str, object]:
+    def attempt(case: tuple[str, Nifti1Image, Nifti1Image]) -> dict[str, object]:
         try:
             found = segment(case[1], template=template, n_threads=1)
         except InputError as error:

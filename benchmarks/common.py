@@ -11,8 +11,9 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
-from bidsbayes.spatial.grid import Image, MaskedGrid
+from bidsbayes.geometry import MaskedGrid
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -58,15 +59,15 @@ def ball(side: int, size: float) -> MaskedGrid:
     )
 
 
-def in_memory(path: Path) -> nib.Nifti1Image:
+def in_memory(path: Path) -> Nifti1Image:
     """An image that no longer costs a read."""
     image = nib.load(path)
-    return nib.Nifti1Image(image.get_fdata(dtype=np.float32), image.affine)
+    return Nifti1Image(image.get_fdata(dtype=np.float32), image.affine)
 
 
 def nilearn_maps(
-    bold: Image, design: pd.DataFrame, mask: Image, fwhm: float, names: Sequence[str]
-) -> list[dict[str, Image]]:
+    bold: Nifti1Image, design: pd.DataFrame, mask: Nifti1Image, fwhm: float, names: Sequence[str]
+) -> list[dict[str, Nifti1Image]]:
     """nilearn's smoothed AR(1) fit, and each named column's maps."""
     from nilearn.glm.first_level import FirstLevelModel
 

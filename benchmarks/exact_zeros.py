@@ -15,12 +15,12 @@ from common import ball, show
 from real_noise import RealPeople, RealRun
 from scipy import stats
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import ContrastMaps, fit_glm
 from bidsbayes.group import fit_group
 from bidsbayes.simulate.claims import Claims, bounded_blobs
 from bidsbayes.simulate.fields import smooth_noise
 from bidsbayes.simulate.group import random_atlas
-from bidsbayes.spatial.grid import MaskedGrid
 
 Row = dict[str, Any]
 Rng = np.random.Generator

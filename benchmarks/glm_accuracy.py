@@ -8,15 +8,17 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 from common import DATA, in_memory, nilearn_maps, show
+from nibabel import Nifti1Image
 from real_noise import RUNS, RealRun
 
 from bidsbayes.glm import fit_glm
 from bidsbayes.simulate.fields import sparse_effect
 from bidsbayes.simulate.scores import score, sham_rate
-from bidsbayes.spatial.grid import Image
 
 
-def compare(bold: Image, design: pd.DataFrame, mask: Image, truth: np.ndarray) -> Iterator[dict[str, object]]:
+def compare(
+    bold: Nifti1Image, design: pd.DataFrame, mask: Nifti1Image, truth: np.ndarray
+) -> Iterator[dict[str, object]]:
     """Scores for the effects a and b, whose ``truth`` is (2, N), and for any shams."""
     names = [name for name in ("a", "b", "sham1", "sham2") if name in design]
     inside = mask.get_fdata() > 0

@@ -8,9 +8,9 @@ import pandas as pd
 from common import show
 from scipy.special import ndtr
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import fit_glm, make_design
 from bidsbayes.simulate.fields import fmri_noise, prior_draw, sparse_effect
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.tuning import RIDGE
 
 SHAPE, N_SCANS, SEEDS = (28, 28, 28), 200, range(100, 108)

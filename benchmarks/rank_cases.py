@@ -22,6 +22,7 @@ from bidsbayes.dcm.fmri import AR_ORDER
 from bidsbayes.dcm.parameters import fmri_parameters, fmri_prior
 from bidsbayes.dcm.runs import make_runs
 from bidsbayes.dcm.spectral import SpectralModel
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import fit_glm, make_design
 from bidsbayes.group import fit_group
 from bidsbayes.group.regional_gibbs import NOISE_SHAPE, RegionalData, sample_regions
@@ -34,8 +35,7 @@ from bidsbayes.simulate.head import simulate_head
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.field import Field, LearntField
 from bidsbayes.spatial.gibbs import sample_maps
-from bidsbayes.spatial.grid import MaskedGrid
-from bidsbayes.spatial.hyperpriors import STRENGTH_RATE, STRENGTH_SHAPE, block_labels
+from bidsbayes.spatial.hyperpriors import BLOCK_SIDE, STRENGTH_RATE, STRENGTH_SHAPE
 from bidsbayes.spatial.model import LAPLACIAN_RIDGE, MapModel
 from bidsbayes.spatial.noise import DataPrecision, NoiseField
 from bidsbayes.spatial.tuning import RIDGE
@@ -118,7 +118,7 @@ def map_sampler(prior: str, rng: Generator) -> Array:
     adjacency = np.abs(voxels[:, None] - voxels).sum(axis=2) == 1
     laplacian = np.diag(adjacency.sum(axis=1)) - adjacency
     if order == 2:
-        labels = block_labels(graph.mask)
+        labels = graph.blocks(BLOCK_SIDE)
         start, strengths = 1.0, rng.exponential(size=labels.max() + 1)[labels].prod(axis=0)
         truth = np.linalg.solve(laplacian + ridge * eye, rng.normal(size=graph.size) / np.sqrt(strengths))
     else:

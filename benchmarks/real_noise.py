@@ -11,9 +11,9 @@ from common import DATA, in_memory
 from nilearn.masking import compute_epi_mask
 from scipy import ndimage
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import GlmFit, fit_glm, make_design
 from bidsbayes.group import GroupFit, fit_group
-from bidsbayes.spatial.grid import MaskedGrid
 
 RUNS = {"forrest-objects-preproc": 2.0, "forrest-objects": 2.0, "opennft-feedback": 1.97, "spm-auditory-preproc": 7.0}
 

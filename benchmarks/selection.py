@@ -9,11 +9,11 @@ from common import DATA, in_memory, seconds, show
 from glm_accuracy import RUNS
 from nilearn.masking import compute_epi_mask
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import Design, fit_glm, make_design
 from bidsbayes.glm.comparison import compare_designs
 from bidsbayes.inference import compare_models
 from bidsbayes.spatial.evidence import jackknife_error
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 def speed() -> Iterator[dict[str, object]]:

@@ -8,12 +8,12 @@ import pandas as pd
 
 from bidsbayes.cli.app import main
 from bidsbayes.dcm import Network, fit_dcm, fit_evoked, simulate_evoked
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inference import compare_models
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.io.images import write_image
 from bidsbayes.simulate.head import simulate_head
 from bidsbayes.spatial import MapLikelihood, fit_map
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.protected import protect
 from bidsbayes.steps.demo import MODEL_FILE, write_demo_study
 

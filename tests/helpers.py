@@ -14,11 +14,11 @@ import pandas as pd
 
 from bidsbayes.dcm import DcmFit, load_models
 from bidsbayes.dcm.parameters import fmri_parameters
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import make_design
 from bidsbayes.inference import Gaussian
 from bidsbayes.io.images import write_image
 from bidsbayes.spatial.field import Field
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 def box(*shape, size=3.0):

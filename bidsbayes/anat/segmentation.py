@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import nibabel as nib
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec, voxel_sizes
 
 from bidsbayes.anat.head_model import HeadModel, classify, fit_head
@@ -15,9 +15,10 @@ from bidsbayes.anat.template import CSF, GM, TEMPLATE_CODE, TISSUES, WM, Templat
 from bidsbayes.anat.volume import Volume, grid_points, transformed
 from bidsbayes.anat.warp import Warp
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.choices import MAX_GRID_VOXELS
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image, MaskedGrid
+from bidsbayes.inputs.images import ImageLike, load_image, opened
 
 _COARSEST_MM = 5.5
 
@@ -48,17 +49,17 @@ class Segmentation:
         return self.head.warp
 
     @property
-    def probabilities(self) -> dict[str, nib.Nifti1Image]:
+    def probabilities(self) -> dict[str, Nifti1Image]:
         """The posterior probability of ``"GM"``, ``"WM"`` and ``"CSF"``."""
         return {name: self.grid.placed(self.tissues.values[..., index]) for index, name in enumerate(TISSUES)}
 
     @cached_property
-    def labels(self) -> nib.Nifti1Image:
+    def labels(self) -> Nifti1Image:
         """The likeliest class: 1 GM, 2 WM, 3 CSF, and 0 for anything else."""
         return self.grid.placed(likeliest(self.tissues.values))
 
     @cached_property
-    def brain_mask(self) -> nib.Nifti1Image:
+    def brain_mask(self) -> Nifti1Image:
         """Grey and white matter, with the ventricles and the sulci that they enclose."""
         labels = np.asarray(self.labels.dataobj)
         matter = self.tissues.like((labels == GM + 1) | (labels == WM + 1))
@@ -66,7 +67,7 @@ class Segmentation:
         return self.grid.placed(filled(deep | (matter.smoothed(1.5).values[..., 0] > 0.3)).astype(np.uint8))
 
     @cached_property
-    def bias_field(self) -> nib.Nifti1Image:
+    def bias_field(self) -> Nifti1Image:
         """The field that multiplied the T1w. It is about one in the brain."""
         field, matrix = self.head.log_gain, self.warp.matrix @ self.t1w.affine
         slabs = [
@@ -77,7 +78,7 @@ class Segmentation:
         return self.grid.placed(np.exp(log_gain[self.tissues.values[..., WM] > 0.5].mean() - log_gain))
 
     @property
-    def corrected(self) -> nib.Nifti1Image:
+    def corrected(self) -> Nifti1Image:
         """The T1w, divided by its bias field."""
         return self.grid.placed(self.t1w.values[..., 0] / self.bias_field.dataobj)
 
@@ -95,15 +96,16 @@ class Segmentation:
         prior = self.template.prior
         return prior.like(self.warp.to_subject(prior.points))
 
-    def normalised(self, image: Image) -> nib.Nifti1Image:
+    def normalised(self, image: ImageLike) -> Nifti1Image:
         """An image that is aligned with the T1w, on the template's 2 mm grid. It is zero past the image's edges."""
-        volume, sources = Volume.of(image), self.sources
+        volume = Volume.of(load_image(image, "What is normalised"))
+        sources = self.sources
         values = volume.smoothed(0.5).at(sources.flat)[:, 0] * volume.nearest(sources.flat)[1]
         return MaskedGrid(np.ones(sources.shape, bool), sources.affine, TEMPLATE_CODE).image(values)
 
 
 def segment(
-    t1w: Image, t2w: Image | None = None, *, template: Template | None = None, n_threads: int | None = None
+    t1w: ImageLike, t2w: ImageLike | None = None, *, template: Template | None = None, n_threads: int | None = None
 ) -> Segmentation:
     """Fit a mixture of Gaussians, a bias field, deformed tissue priors and a Markov random field to a head.
 
@@ -117,19 +119,25 @@ def segment(
     ------
     InputError : if the head cannot be aligned
     """
+    with opened(t1w, "The T1w") as image:
+        grid = MaskedGrid.of(image)
+        channels = [_checked(image, "T1w")]
+    second = None
+    if t2w is not None:
+        with opened(t2w, "The T2w") as image:
+            second = _checked(image, "T2w")
     with serial_blas():
-        channels, template = [_checked(t1w, "T1w")], template or Template.default()
+        template = template or Template.default()
         head = fit_head(channels, template, n_threads)
         tissues = _classify_voxels(channels, head, template, n_threads)
-        if t2w is not None:
-            second = _checked(t2w, "T2w")
+        if second is not None:
             matrix = coregister(second, with_remainder(tissues))[0]
             channels.append(Volume(second.values, matrix @ second.affine))
             if not channels[1].nearest(tissues.points[tissues.flat[:, GM] > 0.5][::50])[1].mean() > 0.995:
                 raise InputError("The T2w does not cover the whole brain. Leave it out.")
             head = fit_head(channels, template, n_threads)
             tissues = _classify_voxels(channels, head, template, n_threads)
-    return Segmentation(channels[0], MaskedGrid.of(t1w), tissues, head, template)
+    return Segmentation(channels[0], grid, tissues, head, template)
 
 
 def with_remainder(tissues: Volume) -> Volume:
@@ -138,9 +146,7 @@ def with_remainder(tissues: Volume) -> Volume:
     return coarse.like(np.column_stack([coarse.flat, 1 - coarse.flat @ np.ones(len(TISSUES), np.float32)]).clip(1e-3))
 
 
-def _checked(image: Image, kind: str) -> Volume:
-    if not hasattr(image, "dataobj"):
-        raise TypeError(f"The {kind} must be a nibabel image: open files with nibabel.load.")
+def _checked(image: Nifti1Image, kind: str) -> Volume:
     sizes = voxel_sizes(image.affine)
     if len(image.shape) < 3 or np.prod(image.shape[3:]) != 1 or np.prod(image.shape, dtype=float) > MAX_GRID_VOXELS:
         raise InputError(f"The {kind} must be one volume of at most {MAX_GRID_VOXELS:,} voxels, not {image.shape}.")

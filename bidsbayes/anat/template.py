@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
+from nibabel import Nifti1Image
 from scipy import ndimage
 
 from bidsbayes.anat.volume import Volume, box_grid, grid_points
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image
+from bidsbayes.inputs.images import ImageLike, load_image
 
 DEFAULT_SPACE = "MNI152NLin2009aSym"
 # The NIfTI code of a standard space.
@@ -36,10 +36,10 @@ _SHELLS = {
 _BELOW_SKULL = (0, 0.15, 0.6, 0.25)
 
 
-def bundled_map(kind: str) -> Image:
+def bundled_map(kind: str) -> Nifti1Image:
     """The ``t1``, ``gm`` or ``wm`` map of ICBM152 2009a, from 0 to 255, found without nilearn's slow import."""
     folder = Path(str(getattr(find_spec("nilearn"), "origin", ""))).with_name("datasets") / "data"
-    return nib.load(folder / f"mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz")
+    return Nifti1Image.from_filename(folder / f"mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +52,17 @@ class Template:
     @classmethod
     def default(cls) -> Template:
         """From the ICBM152 2009a maps that nilearn ships (Fonov et al. 2011, NeuroImage 54:313)."""
-        maps = [nib.Nifti1Image(np.asarray(image.dataobj), image.affine) for image in map(bundled_map, ("gm", "wm"))]
+        maps = [Nifti1Image(np.asarray(image.dataobj), image.affine) for image in map(bundled_map, ("gm", "wm"))]
         return cls.from_maps(DEFAULT_SPACE, *maps)
 
     @classmethod
-    def from_maps(cls, name: str, *maps: Image) -> Template:
+    def from_maps(cls, name: str, *maps: ImageLike) -> Template:
         """From maps of GM and WM, as 3D images or the volumes of a 4D one.
 
         If there are six maps, they are used as they are. Otherwise the other classes are made from the distance to the
         brain.
         """
-        volumes = [Volume.of(image).smoothed(0.6, _SPACING) for image in maps]
+        volumes = [Volume.of(load_image(image, "A tissue's map")).smoothed(0.6, _SPACING) for image in maps]
         brain = volumes[0].points[volumes[0].flat[:, 0] > 0.3 * volumes[0].flat[:, 0].max()]
         if (
             sum(volume.flat.shape[1] for volume in volumes) < 2

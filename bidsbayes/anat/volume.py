@@ -5,12 +5,12 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec, voxel_sizes
 
 from bidsbayes.compute.jit import inlined, kernel
 from bidsbayes.compute.threads import blocks, thread_map
-from bidsbayes.spatial.grid import Image
-from bidsbayes.spatial.window import filter_matrix
+from bidsbayes.geometry.window import filter_matrix
 
 Array = np.ndarray
 
@@ -53,7 +53,7 @@ class Volume:
         object.__setattr__(self, "values", values.reshape(*values.shape[:3], -1))
 
     @classmethod
-    def of(cls, image: Image) -> Volume:
+    def of(cls, image: Nifti1Image) -> Volume:
         """An image's values, with zero where they are not finite."""
         values = np.array(np.asanyarray(image.dataobj), np.float32, order="C")
         if not np.isfinite(values).all():

@@ -8,9 +8,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit, ndtri
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Domain
 from bidsbayes.inputs.choices import PpmName, PriorName
 from bidsbayes.spatial.evidence import Neighbourhoods, log_bayes_factor
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.lumps import SmoothedNoise
 
 Array = np.ndarray
@@ -27,7 +27,7 @@ class AnyEffect:
     largest_sd : (N,) the largest standard error of the local estimate of any of its rows, in the data's units
     """
 
-    grid: MaskedGrid
+    grid: Domain
     log_bayes_factors: Array
     probabilities: Array
     lengths: Array
@@ -54,7 +54,7 @@ class AnyEffect:
 
 
 def any_effect(
-    grid: MaskedGrid,
+    grid: Domain,
     scores: Array,
     largest_error: Array,
     null_maps: Array | None,

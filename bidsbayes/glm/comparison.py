@@ -12,12 +12,12 @@ import pandas as pd
 from scipy.linalg import orth
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import Domain
 from bidsbayes.glm.likelihood import Likelihood, common_grid_of
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.covariates import redundant_columns
 from bidsbayes.inputs.choices import PriorName
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_from_information
-from bidsbayes.spatial.grid import MaskedGrid
 
 Array = np.ndarray
 # Columns that are tested, and columns that are in the model besides.
@@ -28,13 +28,13 @@ _Test = tuple[list[int], list[int]]
 class DesignComparison:
     """Each model's evidence and, for each pair of a model and one nested in it, the log Bayes factor ``(N,)``."""
 
-    grid: MaskedGrid
+    grid: Domain
     evidence: dict[str, Evidence]
     nested: dict[tuple[str, str], Array]
 
 
 def compare_designs(
-    runs: Iterable[tuple[MaskedGrid, Array]],
+    runs: Iterable[tuple[Domain, Array]],
     regressors: Mapping[str, Sequence[pd.DataFrame]],
     nuisance: Sequence[pd.DataFrame],
     *,

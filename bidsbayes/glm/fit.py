@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.estimability import check_design, independent_rows
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
@@ -19,9 +20,9 @@ from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError, suggest
+from bidsbayes.inputs.images import ImageLike, load_image, opened, peek_image
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_of
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
 from bidsbayes.spatial.protected import protect
@@ -52,7 +53,7 @@ class GlmFit:
         return self.likelihood.effects
 
     @property
-    def mask(self) -> nib.Nifti1Image:
+    def mask(self) -> Nifti1Image:
         """The voxels that were fitted."""
         return self.likelihood.grid.mask_image()
 
@@ -67,11 +68,11 @@ class GlmFit:
         return around.evidence(self._scores(np.eye(len(self.effects))))
 
     @property
-    def log_evidence(self) -> nib.Nifti1Image:
+    def log_evidence(self) -> Nifti1Image:
         """``evidence`` as an image. It compares fits that have the same data, mask and nuisance."""
         return self.likelihood.grid.image(self.evidence.voxels)
 
-    def savage_dickey(self, *contrasts: ContrastLike) -> nib.Nifti1Image:
+    def savage_dickey(self, *contrasts: ContrastLike) -> Nifti1Image:
         """The log Bayes factor for this model, against the one nested in it where all these contrasts are zero."""
         rows = independent_rows(np.array([contrast_weights(contrast, self.effects) for contrast in contrasts]))
         around = Neighbourhoods(self.likelihood.grid.graph, self.likelihood.null_maps, self.prior)
@@ -115,14 +116,14 @@ class GlmFit:
 
 
 def fit_glm(
-    bold: Image | Sequence[Image],
+    bold: ImageLike | Sequence[ImageLike],
     design: pd.DataFrame | Sequence[pd.DataFrame],
     *,
-    mask: Image | None = None,
+    mask: ImageLike | None = None,
     effects: Sequence[str] | None = None,
     prior: PriorName = "adaptive",
     ppm: PpmName = "protected",
-    tissues: Sequence[Image] = (),
+    tissues: Sequence[ImageLike] = (),
     ar_order: int = 3,
     inference: Inference = "vb",
     n_draws: int = DEFAULT_DRAWS,
@@ -149,10 +150,13 @@ def fit_glm(
     """
     check_prior(prior, ppm)
     sampler = Sampler.of(inference, n_draws, seed, n_threads)
-    images: list[Image] = list(bold) if isinstance(bold, list | tuple) else [bold]
+    images = list(bold) if isinstance(bold, Sequence) and not isinstance(bold, str) else [bold]
     designs: list[pd.DataFrame] = list(design) if isinstance(design, list | tuple) else [design]
-    if not all(hasattr(image, "dataobj") for image in [*images, *([] if mask is None else [mask])]):
-        raise TypeError("The BOLD data and the mask must be nibabel images: open files with nibabel.load.")
+    shapes = [peek_image(image, "BOLD data").shape for image in images]
+    mask_image = None if mask is None else load_image(mask, "The mask")
+    if isinstance(tissues, str):
+        raise TypeError("Give the tissues as a list, even if one image holds them all.")
+    tissue_images = [load_image(tissue, "A tissue's map") for tissue in tissues]
     if not all(isinstance(table, pd.DataFrame) for table in designs):
         raise TypeError("A design must be a pandas data frame, with a name for each column.")
     if len(images) != len(designs) or not images:
@@ -160,7 +164,9 @@ def fit_glm(
 
     designs = [table.rename(columns=str) for table in designs]
     columns = list(dict.fromkeys(name for table in designs for name in table.columns))
-    wanted = columns if effects is None else [effects] if isinstance(effects, str) else list(effects)
+    if isinstance(effects, str):
+        effects = [effects]
+    wanted = columns if effects is None else list(effects)
     for name in wanted:
         if name not in columns:
             raise InputError(f"The design has no column '{name}'. {suggest(name, columns)}")
@@ -168,13 +174,14 @@ def fit_glm(
         raise InputError("With several runs, name the effects that they share; other columns are each run's own.")
 
     runs = []
-    for image, table in zip(images, designs, strict=True):
+    for source, shape, table in zip(images, shapes, designs, strict=True):
         present = [name for name in wanted if name in table.columns]
-        check_bold_shape(image.shape)
-        check_design(table, present, image.shape[3], ar_order)
-        grid = MaskedGrid.of(image, mask)
-        series = masked_series(image, grid.mask, n_threads)
+        with opened(source, "BOLD data") as image:
+            check_bold_shape(shape)
+            check_design(table, present, shape[3], ar_order)
+            grid = MaskedGrid.of(image, mask_image)
+            series = masked_series(image, grid.mask, n_threads)
         runs.append(fit_run(series, table, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
     pooled = pool_likelihoods(runs, effects=wanted, n_threads=n_threads)
-    shares = np.vstack([*map(pooled.grid.sample, tissues)]) if tissues else None
+    shares = np.vstack([pooled.grid.sample(image) for image in tissue_images]) if tissue_images else None
     return GlmFit(pooled, prior, seed, n_threads, shares, sampler, ppm)

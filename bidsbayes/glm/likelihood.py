@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from bidsbayes.compute.threads import blocks, thread_map
+from bidsbayes.geometry import Domain
 from bidsbayes.inference.batched import packed_index, solve_packed
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial import MapLikelihood
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Likelihood:
     degrees_of_freedom : scans less design columns, summed over runs
     """
 
-    grid: MaskedGrid
+    grid: Domain
     effects: tuple[str, ...]
     estimate: np.ndarray
     covariance: np.ndarray
@@ -63,20 +63,20 @@ class Likelihood:
         covariance = self.covariance[packed_index(places[lower[0]], places[lower[1]]), voxels]
         return (rows @ self.estimate[places, voxels]).T, np.tensordot(covariance, products, (0, 2))
 
-    def within(self, grid: MaskedGrid) -> Likelihood:
+    def within(self, grid: Domain) -> Likelihood:
         """The likelihood at only the voxels of a smaller mask."""
-        kept = np.flatnonzero(grid.mask[self.grid.mask])
+        kept = np.flatnonzero(self.grid.shared_with(grid))
         maps = (self.estimate, self.covariance, self.null_maps, self.noise_sd, self.autocorrelation)
         return join_blocks(grid, self.effects, [[part.take(kept, axis=-1) for part in maps]], self.degrees_of_freedom)
 
 
-def common_grid_of(runs: Sequence[Likelihood]) -> MaskedGrid:
+def common_grid_of(runs: Sequence[Likelihood]) -> Domain:
     """The voxels that all runs have."""
-    first = runs[0].grid
+    grid = runs[0].grid
     for number, run in enumerate(runs[1:], start=2):
-        first.require_same(run.grid.mask.shape, run.grid.affine, f"Runs {number} and 1")
-    grid = MaskedGrid(np.all([run.grid.mask for run in runs], axis=0), first.affine, first.space_code)
-    if not grid.mask.any():
+        grid.require_aligned(run.grid, f"Runs {number} and 1")
+        grid = grid.restricted(grid.shared_with(run.grid))
+    if not grid.size:
         raise InputError("The runs have no voxel in common. Check their masks and their alignment.")
     return grid
 
@@ -93,7 +93,7 @@ def pool_likelihoods(
         return runs[0]
     grid = common_grid_of(runs)
     names = tuple(effects or dict.fromkeys(name for run in runs for name in run.effects))
-    shared = [np.flatnonzero(grid.mask[run.grid.mask]) for run in runs]
+    shared = [np.flatnonzero(run.grid.shared_with(grid)) for run in runs]
     n_nulls = max(len(run.null_maps) for run in runs)
 
     def pool_block(block: slice) -> list[np.ndarray]:
@@ -124,7 +124,7 @@ def pool_likelihoods(
 
 
 def join_blocks(
-    grid: MaskedGrid, effects: Sequence[str], parts: Sequence[Sequence[np.ndarray]], degrees_of_freedom: int
+    grid: Domain, effects: Sequence[str], parts: Sequence[Sequence[np.ndarray]], degrees_of_freedom: int
 ) -> Likelihood:
     """A likelihood from consecutive blocks of voxels, each holding its five arrays in order."""
     estimate, covariance, nulls, noise_sd, autocorrelation = (

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+from nibabel import Nifti1Image
 
+from bidsbayes.geometry import Domain
 from bidsbayes.glm.region import RegionEffect, region_effect
 from bidsbayes.inputs.errors import InputError, UsageError
+from bidsbayes.inputs.images import ImageLike, load_image
 from bidsbayes.spatial import MapLikelihood, MapPosterior
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 
 class VoxelClass(IntEnum):
@@ -27,7 +27,7 @@ class VoxelClass(IntEnum):
 class ContrastMaps:
     """One contrast's posterior. Images are in the data's units, and are zero outside the mask."""
 
-    grid: MaskedGrid
+    grid: Domain
     likelihood: MapLikelihood
     posterior: MapPosterior
 
@@ -37,40 +37,40 @@ class ContrastMaps:
         return self.posterior.converged
 
     @property
-    def mean(self) -> nib.Nifti1Image:
+    def mean(self) -> Nifti1Image:
         """The effect's size, if it is not zero: the posterior mean of the smooth field."""
         return self.grid.image(self.posterior.mean)
 
     @property
-    def variance(self) -> nib.Nifti1Image:
+    def variance(self) -> Nifti1Image:
         """The variance about ``mean``. Unless the PPM is Gaussian, it allows for what the prior has shrunk."""
         return self.grid.image(self.posterior.interval_variance)
 
     @property
-    def sd(self) -> nib.Nifti1Image:
+    def sd(self) -> Nifti1Image:
         """The square root of ``variance``."""
         return self.grid.image(np.sqrt(self.posterior.interval_variance))
 
     @property
-    def unshrunk_mean(self) -> nib.Nifti1Image:
+    def unshrunk_mean(self) -> Nifti1Image:
         """The generalised least squares estimate, which no spatial prior has touched."""
         return self.grid.image(self.likelihood.estimate)
 
     @property
-    def unshrunk_variance(self) -> nib.Nifti1Image:
+    def unshrunk_variance(self) -> Nifti1Image:
         """The variance of ``unshrunk_mean``."""
         return self.grid.image(1 / self.likelihood.precision)
 
     @property
-    def t(self) -> nib.Nifti1Image:
+    def t(self) -> Nifti1Image:
         """The classical t statistic of the unsmoothed data."""
         return self.grid.image(self.likelihood.estimate * np.sqrt(self.likelihood.precision))
 
-    def ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(contrast > threshold)."""
         return self.grid.image(self.posterior.tails(threshold)[0])
 
-    def joint_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def joint_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(this voxel and every surer one > threshold). Those above 0.95 *all* exceed it, with that probability."""
         return self.grid.image(self.posterior.joint_probability(threshold))
 
@@ -78,17 +78,16 @@ class ContrastMaps:
         """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``: the chains', or else new ones."""
         return self.posterior.draws(count, seed)
 
-    def region(self, mask: Image) -> RegionEffect:
+    def region(self, mask: ImageLike) -> RegionEffect:
         """The mean effect in a region named beforehand: a mask's positive voxels, on any grid of this space."""
-        if not hasattr(mask, "dataobj"):
-            raise TypeError("A region's mask must be a nibabel image: open files with nibabel.load.")
+        mask = load_image(mask, "A region's mask")
         if np.prod(mask.shape[3:]) != 1:
             raise InputError(f"A region's mask must be one volume, but its shape is {mask.shape}.")
         if not (inside := self.grid.nearest(mask) > 0).any():
             raise InputError("The region holds no voxel that was fitted. Check that its mask is in the data's space.")
         return region_effect(self.likelihood, self.posterior.unpooled_sd, inside)
 
-    def classes(self, threshold: float = 0.0, probability: float = 0.95) -> nib.Nifti1Image:
+    def classes(self, threshold: float = 0.0, probability: float = 0.95) -> Nifti1Image:
         """Each voxel's ``VoxelClass``: above the threshold, below minus it, between them, or none of these."""
         return self.grid.image(self._classes(threshold, probability), np.uint8)
 
@@ -102,27 +101,28 @@ class ContrastMaps:
 
         A cluster's peak is its voxel with the highest posterior odds; ``x``, ``y`` and ``z`` are in mm.
         """
-        grid, mean, sd = self.grid, self.posterior.mean, np.sqrt(self.posterior.variance)
+        mean = self.posterior.mean
+        sd = np.sqrt(self.posterior.variance)
         classes = self._classes(threshold, probability)
+        above, below = self.posterior.tails(threshold)
         tables = []
-        for kind, sign, tail in zip(VoxelClass, (1, -1), self.posterior.tails(threshold), strict=False):
-            labels = ndimage.label(grid.volume(classes == kind))[0][grid.mask]
+        for kind, sign, tail in ((VoxelClass.ACTIVATED, 1, above), (VoxelClass.DEACTIVATED, -1, below)):
+            labels = self.grid.clusters(classes == kind)
             ranked = np.flatnonzero(labels)
             # Sure voxels' probabilities round to one, and a lump's voxels share its doubt, so scores break ties.
             ranked = ranked[np.lexsort(((threshold - sign * mean[ranked]) / sd[ranked], -tail[ranked].round(4)))]
-            _, first, sizes = np.unique(labels[ranked], return_index=True, return_counts=True)
-            peaks = ranked[first]
+            peaks = ranked[np.unique(labels[ranked], return_index=True)[1]]
             table = {
                 "class": np.full(len(peaks), kind.name.lower()),
-                "voxels": sizes,
-                "volume_mm3": sizes * abs(np.linalg.det(grid.affine)),
-                **dict(zip("xyz", grid.positions[peaks].T, strict=True)),
+                **self.grid.cluster_sizes(labels),
+                **dict(zip("xyz", self.grid.positions[peaks].T, strict=True)),
                 "effect": mean[peaks],
                 "sd": np.sqrt(self.posterior.interval_variance[peaks]),
                 "probability": tail[peaks],
                 "expected_false_voxels": np.bincount(labels, 1 - tail)[1:],
             }
-            tables.append(pd.DataFrame(table).sort_values("voxels", ascending=False, kind="stable"))
+            largest_first = np.argsort(-np.bincount(labels)[1:], kind="stable")
+            tables.append(pd.DataFrame(table).iloc[largest_first])
         return pd.concat(tables, ignore_index=True)
 
     def _classes(self, threshold: float, probability: float) -> np.ndarray:

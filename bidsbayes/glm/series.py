@@ -1,12 +1,12 @@
 """The time series inside a mask, taken from a 4D image without holding the whole image."""
 
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.arrayproxy import ArrayProxy
 
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.inputs.choices import MAX_GRID_VOXELS, MAX_SCANS, MAX_SERIES_VALUES
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image
 
 _VALUES_PER_READ = 2**22
 
@@ -21,7 +21,7 @@ def check_bold_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def masked_series(bold: Image, mask: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
+def masked_series(bold: Nifti1Image, mask: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
     """The scaled values inside the mask, as ``(T, N)`` float32."""
     n_scans, n_voxels = bold.shape[3], int(mask.sum())
     if n_scans * n_voxels > MAX_SERIES_VALUES:

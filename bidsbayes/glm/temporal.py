@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import Domain, Graph
 from bidsbayes.glm.estimability import check_design
 from bidsbayes.glm.likelihood import Likelihood, join_blocks
 from bidsbayes.glm.null_maps import sham_regressors
@@ -15,8 +16,6 @@ from bidsbayes.inference.batched import solve_packed
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.field import Field
-from bidsbayes.spatial.graph import VoxelGraph
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
 
@@ -38,7 +37,7 @@ class _OrdinaryFit:
 def fit_run(
     series: np.ndarray,
     design: pd.DataFrame,
-    grid: MaskedGrid,
+    grid: Domain,
     *,
     effects: Sequence[str],
     ar_order: int = 3,
@@ -65,7 +64,7 @@ def fit_run(
             lambda block: _fit_ordinary(series[:, block], basis, bias), blocks(series.shape[1], size), n_threads
         )
         grid = grid.restricted(np.concatenate([fit.usable for fit in fits]))
-        if not grid.mask.any():
+        if not grid.size:
             raise InputError("Every voxel in the mask is constant or not finite. Check the image and its mask.")
         fits = [fit for fit in fits if fit.usable.any()]
         partials = _regularise(np.hstack([fit.partials for fit in fits]), grid.graph, degrees_of_freedom, n_threads)
@@ -101,7 +100,7 @@ def _fit_ordinary(series: np.ndarray, basis: np.ndarray, bias: np.ndarray) -> _O
     return _OrdinaryFit(usable, coefficients, residuals, scale, partials)
 
 
-def _regularise(partials: np.ndarray, graph: VoxelGraph, degrees_of_freedom: int, n_threads: int | None) -> np.ndarray:
+def _regularise(partials: np.ndarray, graph: Graph, degrees_of_freedom: int, n_threads: int | None) -> np.ndarray:
     """Posterior means of the partial autocorrelations under Laplacian priors with learnt strengths."""
 
     def shrink(partial: np.ndarray) -> np.ndarray:

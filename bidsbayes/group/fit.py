@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Domain, MaskedGrid, Parcels, common_grid
 from bidsbayes.glm import ContrastMaps, RegionEffect
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.estimability import independent_rows
@@ -16,14 +17,14 @@ from bidsbayes.group.design import FEWEST_DEGREES_OF_FREEDOM, SiteDesign
 from bidsbayes.group.regional import RegionalMaps, fit_regions
 from bidsbayes.group.residuals import GroupNoise, measure_noise
 from bidsbayes.group.sites import SiteEffects, site_effects
-from bidsbayes.group.stack import Stack, common_grid, on_grid, stack_maps
+from bidsbayes.group.stack import Stack, read_on_grid, stack_maps
 from bidsbayes.group.subjects import SubjectModel, learn_variances
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import ImageLike, load_image, peek_image
 from bidsbayes.spatial import MapLikelihood
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
 from bidsbayes.spatial.protected import protect
@@ -42,11 +43,11 @@ class GroupMaps(ContrastMaps):
         return {name: row for row, name in enumerate(self.fit.sites) if self.by_site.precisions[row].any()}
 
     @property
-    def heterogeneity(self) -> nib.Nifti1Image:
+    def heterogeneity(self) -> Nifti1Image:
         """The standard deviation of the effect between sites."""
         return self.grid.image(np.sqrt(self.by_site.heterogeneity))
 
-    def site_effect(self, site: str) -> tuple[nib.Nifti1Image, nib.Nifti1Image]:
+    def site_effect(self, site: str) -> tuple[Nifti1Image, Nifti1Image]:
         """The posterior mean and sd at one site: its own estimate, partially pooled with the others'."""
         row, spread = self.fit.sites.index(site), self.by_site.heterogeneity
         pooled = 1 / (1 + self.by_site.precisions[row] * spread)
@@ -55,13 +56,13 @@ class GroupMaps(ContrastMaps):
             np.sqrt(pooled * spread + pooled**2 * self.posterior.interval_variance)
         )
 
-    def region(self, mask: Image) -> RegionEffect:
+    def region(self, mask: ImageLike) -> RegionEffect:
         """The mean effect in a region named beforehand: a mask's positive voxels, on any grid of this space."""
         found = super().region(mask)
         # The region's own t allows for the doubt about its variance, which the voxels' errors hold already.
         return replace(found, sd=found.sd / self.fit.noise.doubt**0.5)
 
-    def new_site_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def new_site_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(the effect at a site that was not studied > threshold)."""
         return self.grid.image(self.posterior.tails(threshold, self.by_site.heterogeneity)[0])
 
@@ -88,7 +89,7 @@ class GroupFit:
     ppm: PpmName = "protected"
 
     @property
-    def grid(self) -> MaskedGrid:
+    def grid(self) -> Domain:
         """The voxels that enough subjects have."""
         return self.model.stack.grid
 
@@ -98,16 +99,16 @@ class GroupFit:
         return self.model.design.sites
 
     @cached_property
-    def count(self) -> nib.Nifti1Image:
+    def count(self) -> Nifti1Image:
         """How many subjects each voxel has."""
         return self.grid.image(np.isfinite(self.model.stack.effects).sum(axis=0), np.int32)
 
     @property
-    def between_subject_sd(self) -> dict[str, nib.Nifti1Image]:
+    def between_subject_sd(self) -> dict[str, Nifti1Image]:
         """At each site. Without first-level variances it includes the first level's noise."""
         return {name: self.grid.image(np.sqrt(row)) for name, row in zip(self.sites, self.model.between, strict=True)}
 
-    def shrunk_subjects(self) -> Iterator[nib.Nifti1Image]:
+    def shrunk_subjects(self) -> Iterator[Nifti1Image]:
         """Each subject's posterior mean, drawn towards what the group predicts for it: the noisier, the more."""
         model = self.model
         with serial_blas():
@@ -129,7 +130,7 @@ class GroupFit:
     def regional(
         self,
         contrast: ContrastLike,
-        atlas: Image,
+        atlas: ImageLike,
         names: Mapping[int, str] | None = None,
         *,
         n_draws: int = DEFAULT_DRAWS,
@@ -139,11 +140,12 @@ class GroupFit:
         ``atlas`` holds whole numbers on any grid of the subjects' template, and ``names`` says what they stand for.
         """
         weights = contrast_weights(contrast, self.model.design.columns)
-        (row,), sampler = self.model.design.recast(weights[None]), Sampler(n_draws, self.seed, self.model.n_threads)
-        found = fit_regions(self.model, row, atlas, names or {}, sampler)
+        (row,) = self.model.design.recast(weights[None])
+        parcels = Parcels.from_atlas(self.grid, atlas, names)
+        found = fit_regions(self.model, row, parcels, Sampler(n_draws, self.seed, self.model.n_threads))
         if self.ppm == "gaussian":
             return found
-        likelihood = self._by_site(weights).likelihood()[0].within(found.grid.mask[self.grid.mask])
+        likelihood = self._by_site(weights).likelihood()[0].within(self.grid.shared_with(found.grid))
         return found.protected(likelihood, self.seed, self.model.n_threads)
 
     def _loadings(self, rows: np.ndarray) -> np.ndarray:
@@ -206,11 +208,11 @@ class GroupFit:
 
 
 def fit_group(
-    effects: Sequence[Image],
-    variances: Sequence[Image] | None,
+    effects: Sequence[ImageLike],
+    variances: Sequence[ImageLike] | None,
     design: pd.DataFrame,
     *,
-    mask: Image | None = None,
+    mask: ImageLike | None = None,
     sites: Sequence[object] | None = None,
     prior: PriorName = "adaptive",
     ppm: PpmName = "protected",
@@ -236,13 +238,19 @@ def fit_group(
     inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
     """
     check_prior(prior, ppm)
-    planned, sampler = SiteDesign.of(design, sites), Sampler.of(inference, n_draws, seed, n_threads)
+    planned = SiteDesign.of(design, sites)
+    sampler = Sampler.of(inference, n_draws, seed, n_threads)
+    if isinstance(effects, str) or isinstance(variances, str):
+        raise TypeError("Give the effects as a list, with an image or a path for each person, and the variances too.")
     if len(effects) != len(design) or (variances is not None and len(variances) != len(design)):
         raise InputError(f"The design has {len(design)} rows. Give that many effects, and that many variances or None.")
-    if not all(hasattr(image, "dataobj") for image in (*effects, *(variances or ()))):
-        raise TypeError("Effects and variances must be nibabel images: open files with nibabel.load.")
-    grid = common_grid(effects) if mask is None else MaskedGrid.of(mask, mask)
-    readers = [partial(on_grid, grid, *pair) for pair in zip(effects, variances or [None] * len(effects), strict=True)]
+    if mask is None:
+        grid = common_grid([peek_image(effect, "An effect") for effect in effects])
+    else:
+        mask = load_image(mask, "The mask")
+        grid = MaskedGrid.of(mask, mask)
+    pairs = zip(effects, [None] * len(effects) if variances is None else variances, strict=True)
+    readers = [partial(read_on_grid, grid, effect, variance) for effect, variance in pairs]
     stack = stack_maps(grid, readers, fewest_subjects(planned), n_threads)
     return fit_stack(
         stack,

@@ -1,16 +1,17 @@
 """A group contrast under the spatial hierarchical model of Bowman et al. (2008), given an atlas."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 from scipy.linalg import null_space
 from scipy.special import stdtr
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Domain, Parcels
 from bidsbayes.group.regional_gibbs import RegionalChains, RegionalData, sample_regions
 from bidsbayes.group.residuals import moderated
 from bidsbayes.group.subjects import SubjectModel
@@ -21,7 +22,6 @@ from bidsbayes.inputs.choices import MAX_ATLAS_REGIONS
 from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.draws import check_draws
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.spatial.shared_noise import discount_shared_noise
 from bidsbayes.spatial.zeros import ExactZeros, learn_zeros
 
@@ -37,18 +37,36 @@ class RegionalMaps:
 
     Attributes
     ----------
-    labels, names : of the G regions that have at least five such voxels
-    order : (V,) the grid's voxels, in order of region
-    zeros : where voxels have no effect, unless the PPM is Gaussian. Regions' means may then be zero too.
+    parcels : Parcels
+        The G regions that have at least five such voxels.
+    zeros : ExactZeros or None
+        Where voxels have no effect, unless the PPM is Gaussian. Regions' means may then be zero too.
     """
 
-    grid: MaskedGrid
-    labels: tuple[int, ...]
-    names: tuple[str, ...]
-    order: Array
+    parcels: Parcels
     data: RegionalData
     chains: RegionalChains
     zeros: ExactZeros | None = None
+
+    @property
+    def grid(self) -> Domain:
+        """The voxels."""
+        return self.parcels.domain
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        """The regions' labels in the atlas."""
+        return self.parcels.labels
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The regions' names."""
+        return self.parcels.names
+
+    @property
+    def order(self) -> Array:
+        """The indices ``(N,)`` of the grid's voxels, in order of region."""
+        return self.parcels.order
 
     def protected(self, likelihood: MapLikelihood, seed: int, n_threads: int | None) -> RegionalMaps:
         """These maps with exact zeros, which are learnt from the contrast's likelihood at the grid's voxels."""
@@ -65,21 +83,21 @@ class RegionalMaps:
         return self.chains.mixing.mixed
 
     @property
-    def mean(self) -> nib.Nifti1Image:
+    def mean(self) -> Nifti1Image:
         """Each voxel's posterior mean."""
         return self._image(self._moments[0])
 
     @property
-    def variance(self) -> nib.Nifti1Image:
+    def variance(self) -> Nifti1Image:
         """Each voxel's posterior variance."""
         return self._image(self._moments[1])
 
     @property
-    def sd(self) -> nib.Nifti1Image:
+    def sd(self) -> Nifti1Image:
         """Each voxel's posterior standard deviation."""
         return self._image(np.sqrt(self._moments[1]))
 
-    def ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(a voxel's effect > threshold)."""
         count = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size)
         limit, real = np.full(len(self.order), float(threshold)), 1.0
@@ -90,9 +108,9 @@ class RegionalMaps:
         chances = (probability_above(mean - limit, sd, 0) for mean, sd in self._conditionals(count))
         return self._image(real * reduce(np.add, chances) / count)
 
-    def region_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def region_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(the mean effect of the voxel's region > threshold)."""
-        return self._image(self.data.at_voxels(self.regions(threshold)["probability"].to_numpy()))
+        return self.parcels.image(self.regions(threshold)["probability"].to_numpy())
 
     def draws(self, count: int = 1000, seed: int = 0) -> Array:
         """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``."""
@@ -165,43 +183,25 @@ class RegionalMaps:
             sums += mean, mean**2 + sd**2
         return sums[0] / count, sums[1] / count - (sums[0] / count) ** 2
 
-    def _image(self, values: Array) -> nib.Nifti1Image:
+    def _image(self, values: Array) -> Nifti1Image:
         return self.grid.image(values[np.argsort(self.order)])
 
 
-def check_atlas(atlas: Image) -> None:
-    """Refuse an image that does not hold labels."""
-    values = np.asarray(atlas.dataobj)
-    if np.prod(atlas.shape[3:]) != 1 or not np.array_equal(values, np.rint(values)) or values.min() < 0:
-        raise InputError(
-            "An atlas must be one volume of whole numbers, with zero for no region. Give its labels, not probabilities."
-        )
-
-
-def fit_regions(
-    model: SubjectModel, row: Array, atlas: Image, names: Mapping[int, str], sampler: Sampler
-) -> RegionalMaps:
+def fit_regions(model: SubjectModel, row: Array, parcels: Parcels, sampler: Sampler) -> RegionalMaps:
     """Sample one weighted sum of the columns of the model's design, whose other effects have flat priors."""
-    check_atlas(atlas)
     stack = model.stack
-    labels = stack.grid.nearest(atlas).astype(int) * np.isfinite(stack.effects).all(axis=0)
-    present, sizes = np.unique(labels[labels > 0], return_counts=True)
-    present, sizes = present[sizes >= _FEWEST_VOXELS], sizes[sizes >= _FEWEST_VOXELS]
-    if not 0 < len(present) <= MAX_ATLAS_REGIONS:
+    parcels = parcels.restricted(np.isfinite(stack.effects).all(axis=0), _FEWEST_VOXELS)
+    if not 0 < len(parcels.labels) <= MAX_ATLAS_REGIONS:
         raise InputError(
-            f"{len(present):,} of the atlas's regions have {_FEWEST_VOXELS} voxels that every subject has, and from 1 "
-            f"to {MAX_ATLAS_REGIONS:,} must. Check that it is in the subjects' template, and exclude subjects who lack "
-            f"much."
+            f"{len(parcels.labels):,} of the atlas's regions have {_FEWEST_VOXELS} voxels that every subject has, and "
+            f"from 1 to {MAX_ATLAS_REGIONS:,} must. Check that it is in the subjects' template, and exclude subjects "
+            "who lack much."
         )
-    kept = np.isin(labels, present)
-    order = np.argsort(labels[kept], kind="stable")
+    voxels = np.flatnonzero(stack.grid.shared_with(parcels.domain))[parcels.order]
     with serial_blas():
-        data = regional_data(
-            stack.effects[:, np.flatnonzero(kept)[order]], model.design.matrix, row, model.subject_weights, sizes
-        )
+        data = regional_data(stack.effects[:, voxels], model.design.matrix, row, model.subject_weights, parcels.sizes)
         chains = sample_regions(data, sampler)
-    named = tuple(names.get(label, str(label)) for label in present.tolist())
-    return RegionalMaps(stack.grid.restricted(kept), tuple(present.tolist()), named, order, data, chains)
+    return RegionalMaps(parcels, data, chains)
 
 
 def regional_data(effects: Array, design: Array, row: Array, subject_weights: Array, sizes: Array) -> RegionalData:

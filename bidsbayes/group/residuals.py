@@ -8,7 +8,6 @@ from scipy.special import digamma, ndtri, polygamma, stdtrit
 
 from bidsbayes.glm.null_maps import MOST_NULL_MAPS
 from bidsbayes.group.subjects import BlockFit, SubjectModel
-from bidsbayes.spatial.spectra import Spectra
 
 Array = np.ndarray
 
@@ -66,7 +65,7 @@ def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
         return GroupNoise(scale, doubt, n_residuals)
     maps /= np.sqrt(variance, dtype=np.float32)
     maps /= np.sqrt(np.mean(np.square(maps))) + 1e-30
-    spectra = Spectra(graph)
+    spectra = graph.spectra()
     power = spectra.power(maps[:_MAPS_FOR_SPECTRUM], model.n_threads) + 1e-6
     simulated = spectra.draw(power, MOST_NULL_MAPS - count, rng, model.n_threads)
     return GroupNoise(scale, doubt, n_residuals, np.vstack([maps, simulated]), power)

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bidsbayes.geometry import Graph
 from bidsbayes.group.residuals import GroupNoise, widening
 from bidsbayes.group.subjects import WINDOW_VOXELS, BlockFit, SubjectModel
 from bidsbayes.inference.batched import packed_index
 from bidsbayes.spatial import MapLikelihood
-from bidsbayes.spatial.graph import VoxelGraph
-from bidsbayes.spatial.spectra import Spectra
-from bidsbayes.spatial.window import Window
 
 Array = np.ndarray
 
@@ -103,7 +101,7 @@ def _heterogeneity(
     estimates: Array,
     precisions: Array,
     noise: GroupNoise,
-    graph: VoxelGraph,
+    graph: Graph,
     rng: np.random.Generator,
     n_threads: int | None,
 ) -> tuple[Array, Array, Array | None]:
@@ -120,7 +118,7 @@ def _heterogeneity(
     if noise.power is None or noise.null_maps is None:
         return np.maximum(excess, 0) / np.maximum(slope, 1e-30) * widening(freedom), np.zeros(graph.size), None
 
-    spectra = Spectra(graph)
+    spectra = graph.spectra()
     bands, n_maps = spectra.bands.ravel(), float(freedom.mean())
     observed = spectra.power(deviations) * len(deviations) / n_maps
     seen, expected, squared = (np.bincount(bands, part.ravel()) for part in (observed, noise.power, noise.power**2))
@@ -134,7 +132,7 @@ def _heterogeneity(
     least_slope = 1e-3 * np.median(slope[freedom > 0])
     wide, local = np.full(graph.size, np.nan), np.zeros(graph.size)
     for width, needed in _LOCAL_WINDOWS:
-        window = Window(graph, width)
+        window = graph.window(width)
         more, local_slope = (window.mean(part.astype(np.float32)) for part in (excess - everywhere, slope))
         local_slope[local_slope <= least_slope] = np.nan
         chance = np.mean([np.var(window.mean(np.square(null))) for null in noise.null_maps[:4]]) * n_maps

@@ -1,20 +1,18 @@
 """Subjects' maps on one grid."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from nibabel.affines import apply_affine, from_matvec
-from scipy import ndimage
+from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.inputs.choices import MAX_GRID_VOXELS, MAX_SERIES_VALUES
+from bidsbayes.geometry import Domain, MaskedGrid
+from bidsbayes.inputs.choices import MAX_SERIES_VALUES
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image, MaskedGrid
+from bidsbayes.inputs.images import ImageLike, load_image, opened
 
-# An effect and its variance, if there is one, as (X, Y, Z) arrays that are NaN where there are no data.
+# An effect and its variance, if there is one, as (N,) values that are NaN where there are no data.
 Pair = tuple[np.ndarray, np.ndarray | None]
 
 
@@ -22,34 +20,12 @@ Pair = tuple[np.ndarray, np.ndarray | None]
 class Stack:
     """``(n, N)`` effects, which are NaN where a subject has no data, and their variances if those are known."""
 
-    grid: MaskedGrid
+    grid: Domain
     effects: np.ndarray
     variances: np.ndarray | None
 
 
-def common_grid(images: Sequence[Image]) -> MaskedGrid:
-    """The commonest grid (or the coarsest of those), extended to hold all the others."""
-    keys = [(image.shape[:3], np.round(image.affine, 3).tobytes()) for image in images]
-    counts, examples = Counter(keys), dict(zip(keys, images, strict=True))
-    chosen = MaskedGrid.of(
-        examples[max(counts, key=lambda key: (counts[key], abs(np.linalg.det(examples[key].affine))))]
-    )
-    corners = np.vstack(
-        [
-            apply_affine(
-                np.linalg.inv(chosen.affine) @ image.affine, np.argwhere(np.ones((2, 2, 2))) * np.subtract(shape, 1)
-            )
-            for (shape, _), image in examples.items()
-        ]
-    )
-    low, high = np.rint(corners.min(axis=0)), np.rint(corners.max(axis=0))
-    if np.prod(high - low + 1) > MAX_GRID_VOXELS:
-        raise InputError("The subjects' images lie far apart. They must all be in one template.")
-    shape = (high - low + 1).astype(int)
-    return MaskedGrid(np.ones(shape, bool), chosen.affine @ from_matvec(np.eye(3), low), chosen.space_code)
-
-
-def on_grid(grid: MaskedGrid, effect: Image, variance: Image | None) -> Pair:
+def on_grid(grid: Domain, effect: Nifti1Image, variance: Nifti1Image | None) -> Pair:
     """A subject's maps on a grid. A variance that is not positive or, without one, an effect of zero is missing."""
     if any(np.prod(image.shape[3:]) != 1 or len(image.shape) < 3 for image in (effect, variance) if image is not None):
         raise InputError("Each effect and variance must be one 3D image.")
@@ -58,46 +34,40 @@ def on_grid(grid: MaskedGrid, effect: Image, variance: Image | None) -> Pair:
         MaskedGrid.of(effect).require_same(variance.shape, variance.affine, "An effect and its variance")
         maps.append(np.asarray(variance.dataobj, np.float32).reshape(effect.shape[:3]))
     known = np.isfinite(maps[0]) & (maps[0] != 0 if variance is None else np.isfinite(maps[1]) & (maps[1] > 0))
-    if effect.shape[:3] == grid.mask.shape and np.allclose(effect.affine, grid.affine, atol=1e-3, rtol=0):
-        maps = [np.where(known, values, np.nan) for values in maps]
-    else:
-        matrix = np.linalg.inv(effect.affine) @ grid.affine
-        cover, *sums = (
-            ndimage.affine_transform(
-                np.where(known, values, np.float32(0)),
-                matrix,
-                output_shape=grid.mask.shape,
-                order=1,
-                mode="grid-constant",
-            )
-            for values in (np.ones(1, np.float32), *maps)
-        )
-        maps = [total / np.where(cover > 0.5, cover, np.nan) for total in sums]
+    maps = grid.interpolate(effect, maps, known)
     return maps[0], None if variance is None else maps[1]
 
 
-def stack_maps(grid: MaskedGrid, readers: Sequence[Callable[[], Pair]], fewest: int, n_threads: int | None) -> Stack:
+def read_on_grid(grid: Domain, effect: ImageLike, variance: ImageLike | None) -> Pair:
+    """``on_grid``, for images or their files."""
+    variance_image = None if variance is None else load_image(variance, "A variance")
+    with opened(effect, "An effect") as effect_image:
+        return on_grid(grid, effect_image, variance_image)
+
+
+def stack_maps(grid: Domain, readers: Sequence[Callable[[], Pair]], fewest: int, n_threads: int | None) -> Stack:
     """``gather_maps``, for effects and their variances."""
     grid, arrays = gather_maps(grid, readers, fewest, n_threads)
     return Stack(grid, arrays[0], arrays[1] if len(arrays) > 1 else None)
 
 
 def gather_maps(
-    grid: MaskedGrid, readers: Sequence[Callable[[], Any]], fewest: int, n_threads: int | None
-) -> tuple[MaskedGrid, np.ndarray]:
-    """Read each subject's K volumes once. Gives the voxels that ``fewest`` subjects have, and ``(K, n, N)`` values."""
+    grid: Domain, readers: Sequence[Callable[[], Iterable[np.ndarray | None]]], fewest: int, n_threads: int | None
+) -> tuple[Domain, np.ndarray]:
+    """Read each subject's K maps once. Gives the voxels that ``fewest`` subjects have, and ``(K, n, N)`` values."""
 
-    def read(reader: Callable[[], Any]) -> list[np.ndarray]:
+    def read(reader: Callable[[], Iterable[np.ndarray | None]]) -> list[np.ndarray]:
         maps = [values for values in reader() if values is not None]
-        known = np.isfinite(maps[0]) & grid.mask
+        known = np.isfinite(maps[0])
         if known.sum() * len(readers) > MAX_SERIES_VALUES:
             raise InputError(f"Voxels times subjects is past the limit of {MAX_SERIES_VALUES:,}. Use a tighter mask.")
         return [np.packbits(known), *(values[known] for values in maps)]
 
     def unpack(bits: np.ndarray) -> np.ndarray:
-        return np.unpackbits(bits, count=grid.mask.size).view(bool)
+        return np.unpackbits(bits, count=len(counts)).view(bool)
 
-    subjects, counts = thread_map(read, readers, n_threads), np.zeros(grid.mask.size, np.int32)
+    subjects = thread_map(read, readers, n_threads)
+    counts = np.zeros(grid.size, np.int32)
     for bits, *_ in subjects:
         counts += unpack(bits)
     kept = counts >= fewest
@@ -110,4 +80,4 @@ def gather_maps(
         for array, values in zip(arrays, parts[1:], strict=True):
             array[index, known[kept]] = values[kept[known]]
         parts.clear()
-    return MaskedGrid(kept.reshape(grid.mask.shape), grid.affine, grid.space_code), arrays
+    return grid.restricted(kept), arrays

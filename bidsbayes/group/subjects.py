@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from bidsbayes.compute.threads import blocks, thread_map
+from bidsbayes.geometry.window import Window
 from bidsbayes.group.design import SiteDesign
 from bidsbayes.group.stack import Stack
 from bidsbayes.inference.batched import solve_packed
-from bidsbayes.spatial.window import Window
 
 Array = np.ndarray
 
@@ -133,7 +133,7 @@ def learn_variances(
 
     Also returns each subject's residual variance, as a multiple of the usual one at its site.
     """
-    members, window = design.members.astype(np.float32), Window(stack.grid.graph, WINDOW_VOXELS)
+    members, window = design.members.astype(np.float32), stack.grid.graph.window(WINDOW_VOXELS)
     size, sample = stack.effects.shape[1], stack.effects[:, :: max(1, stack.effects.shape[1] // 2000)]
     start = float(np.nanmedian(np.nanvar(sample, axis=0))) or float(np.nanmean(sample**2)) * 1e-6 or 1.0
     between = np.full((len(members), size), start, np.float32)

@@ -7,10 +7,10 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings, RunSettings
 from bidsbayes.interfaces.base import Step, StepInputSpec
 from bidsbayes.io.designs import save_design
-from bidsbayes.io.images import read_header
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.statsmodel import StatsModel, flag_model
 from bidsbayes.steps.contrasts import map_contrast

@@ -6,11 +6,11 @@ from typing import Any
 from nipype.interfaces.base import File, InputMultiObject, traits
 
 from bidsbayes.group import fit_group
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.interfaces.base import Step
 from bidsbayes.interfaces.glm import ContrastInputSpec, ContrastOutputSpec, contrast_outputs
 from bidsbayes.io.designs import load_design
-from bidsbayes.io.images import read_header
 from bidsbayes.io.results import CONTRAST_FILES
 from bidsbayes.steps.map_files import write_maps
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bidsbayes.group.regional import check_atlas
+from nibabel import Nifti1Image
+
+from bidsbayes.geometry.parcels import check_atlas
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.tables import read_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.names import entities_of
-from bidsbayes.spatial.grid import Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,7 @@ class Atlas:
     """``names`` may lack any label."""
 
     file: Path
-    image: Image
+    image: Nifti1Image
     names: dict[int, str]
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.io.arrays import open_arrays, save_arrays
-from bidsbayes.spatial.grid import MaskedGrid
 
 _MAPS = ("estimate", "covariance", "null_maps", "noise_sd", "autocorrelation")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bidsbayes.anat.template import DEFAULT_SPACE, Template
 from bidsbayes.inputs.errors import InputError, MissingInputError, UsageError, listing, naming
-from bidsbayes.io.images import open_image, read_header
+from bidsbayes.inputs.images import open_image, read_header
 from bidsbayes.io.names import entities_of
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from bidsbayes.anat.volume import Volume
-from bidsbayes.io.images import open_image, write_image
-from bidsbayes.spatial.grid import MaskedGrid
+from bidsbayes.geometry import MaskedGrid
+from bidsbayes.inputs.images import open_image
+from bidsbayes.io.images import write_image
 
 _TO_ITK = np.array([-1, -1, 1], np.float32)
 

@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 
 from bidsbayes.anat.volume import Volume
@@ -20,14 +21,15 @@ from bidsbayes.io.results import AnatomyFolder
 from bidsbayes.reports.canvas import WIDTH_INCHES, Picture, to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.page import drawing, write_page
-from bidsbayes.spatial.grid import Image
 
 # The axis of each slice, and how far along the brain it is.
 _CUTS = ((2, 0.3), (2, 0.55), (2, 0.78), (1, 0.42), (0, 0.56))
 _GREY, _WHITE = "#ff5c4d", "#1f6fff"
 
 
-def outline_figure(image: Image, brain: Image, outlines: Mapping[str, Image], colours: str = "gray") -> Picture:
+def outline_figure(
+    image: Nifti1Image, brain: Nifti1Image, outlines: Mapping[str, Nifti1Image], colours: str = "gray"
+) -> Picture:
     """Slices through the box that holds ``brain``, so that no face is shown, with each outline's 0.5 contour."""
     image = nib.as_closest_canonical(image)
     volume, sizes = Volume.of(image), voxel_sizes(image.affine)
@@ -138,8 +140,8 @@ def preprocessing_sections(folder: Path, heads: Sequence[AnatomyFolder]) -> list
     return sections
 
 
-def _above_half(image: Image) -> Image:
-    return nib.Nifti1Image((np.asarray(image.dataobj) > 0.5).astype(np.uint8), image.affine)
+def _above_half(image: Nifti1Image) -> Nifti1Image:
+    return Nifti1Image((np.asarray(image.dataobj) > 0.5).astype(np.uint8), image.affine)
 
 
 def write_anatomy_report(saved: AnatomyFolder) -> Path:

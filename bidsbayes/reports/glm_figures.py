@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from nibabel import Nifti1Image
 from nibabel.affines import apply_affine
 from scipy.ndimage import uniform_filter
 from scipy.special import logit, stdtrit
@@ -17,7 +17,6 @@ from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.reports.canvas import WIDTH_INCHES, shortened
 from bidsbayes.reports.slices import Row, Slicer
-from bidsbayes.spatial.grid import Image
 
 CLASSICAL_P = 0.001
 _MOST_LABELS = 45
@@ -39,7 +38,7 @@ def _top(values: np.ndarray, percentile: float) -> float:
 
 def contrast_figure(
     slicer: Slicer,
-    images: Mapping[str, Image],
+    images: Mapping[str, Nifti1Image],
     slices: Sequence[int],
     *,
     unit: str,
@@ -55,8 +54,8 @@ def contrast_figure(
     t_top, top = max(2 * t_cut, _top(t, 99.9)), _top(effect, 99.8)
     highest = max(_top(effect * shown, 98), 2 * threshold)
 
-    def image(values: np.ndarray) -> Image:
-        return nib.Nifti1Image(values, images["effect"].affine)
+    def image(values: np.ndarray) -> Nifti1Image:
+        return Nifti1Image(values, images["effect"].affine)
 
     units = " (% signal change)" if unit else ""
     rows = [
@@ -83,20 +82,20 @@ def contrast_figure(
     return slicer.draw(rows, slices)
 
 
-def evidence_figure(slicer: Slicer, log_bayes_factor: Image, probability: float, title: str) -> Figure:
+def evidence_figure(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: float, title: str) -> Figure:
     """A log Bayes factor, where it decides either way."""
     values, cut = log_bayes_factor.get_fdata(), float(logit(probability))
     top = max(3 * cut, _top(values, 99.8))
-    shown = nib.Nifti1Image(np.where(np.abs(values) > cut, values, np.nan), log_bayes_factor.affine)
+    shown = Nifti1Image(np.where(np.abs(values) > cut, values, np.nan), log_bayes_factor.affine)
     peak = apply_affine(shown.affine, np.unravel_index(values.argmax(), values.shape))
     row = Row(f"Log Bayes factor for (red) or against (blue) {title}", shown, _two_sided(cut, top), (-top, top))
     return slicer.draw([row], slicer.choose([peak] if values.max() > cut else []))
 
 
-def any_effect_figure(slicer: Slicer, ppm: Image, probability: float) -> Figure:
+def any_effect_figure(slicer: Slicer, ppm: Nifti1Image, probability: float) -> Figure:
     """An F contrast's PPM, where it passes."""
     values = ppm.get_fdata()
-    shown = nib.Nifti1Image(np.where(values > probability, values, np.nan), ppm.affine)
+    shown = Nifti1Image(np.where(values > probability, values, np.nan), ppm.affine)
     peak = apply_affine(ppm.affine, np.unravel_index(uniform_filter(values).argmax(), values.shape))
     row = Row("Posterior probability that any of the effects is present", shown, "autumn", (probability, 1))
     return slicer.draw([row], slicer.choose([peak] if values.max() > probability else []))

@@ -10,10 +10,10 @@ import nibabel as nib
 import numpy as np
 from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
+from nibabel import Nifti1Image
 from nibabel.affines import apply_affine, voxel_sizes
 
 from bidsbayes.reports.canvas import WIDTH_INCHES
-from bidsbayes.spatial.grid import Image
 
 N_SLICES = 7
 _STRIP_SHARE = 0.9
@@ -26,7 +26,7 @@ class Row:
     """One map. Voxels that are NaN show the anatomy."""
 
     title: str
-    image: Image
+    image: Nifti1Image
     colours: Colormap | str
     limits: tuple[float, float]
     ticks: dict[float, str] | None = None
@@ -35,7 +35,7 @@ class Row:
 class Slicer:
     """Draws maps that share a mask, over an underlay on a subdivision of its grid."""
 
-    def __init__(self, mask: Image, underlay: Image) -> None:
+    def __init__(self, mask: Nifti1Image, underlay: Nifti1Image) -> None:
         mask = nib.as_closest_canonical(mask)
         self._affine, self._mask = mask.affine, np.asarray(mask.dataobj) > 0
         self._underlay = np.asarray(nib.as_closest_canonical(underlay).dataobj)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import ContrastMaps, VoxelClass
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage, signal
 from scipy.fft import idctn
 
-from bidsbayes.spatial.grid import MaskedGrid
+from bidsbayes.geometry import MaskedGrid
 
 _FWHM_PER_SD = np.sqrt(8 * np.log(2))
 

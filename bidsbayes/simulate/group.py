@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 from scipy.spatial import KDTree
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.simulate.fields import smooth_noise, sparse_effect
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 
 @dataclass(frozen=True, eq=False)
 class SimulatedGroup:
     """Images for each subject, a design of ``mean`` and centred ``patients``, and the true ``(N,)`` map of each."""
 
-    effects: list[Image]
-    variances: list[Image]
+    effects: list[Nifti1Image]
+    variances: list[Nifti1Image]
     design: pd.DataFrame
     sites: np.ndarray
     truth: dict[str, np.ndarray]
@@ -67,7 +68,7 @@ def regional_subjects(
     covariance: np.ndarray,
     count: int,
     rng: np.random.Generator,
-) -> list[Image]:
+) -> list[Nifti1Image]:
     """Subjects' maps: the effect, a shift of each region with this covariance, and smooth noise of unit variance."""
     shifts = rng.multivariate_normal(np.zeros(len(covariance)), covariance, count)
     return [*map(grid.image, effect + shifts[:, labels - 1] + smooth_noise(grid.mask, count, 1.5, rng))]

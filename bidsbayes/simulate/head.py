@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-import nibabel as nib
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from bidsbayes.anat.template import CSF, Template, brain_grid, bundled_map
 from bidsbayes.anat.volume import Volume, grid_points, transformed
-from bidsbayes.spatial.grid import Image
 
 # GM, WM, CSF, bone, soft tissue and air.
 CONTRASTS = {"T1w": (72, 100, 28, 10, 88, 0), "T2w": (62, 42, 100, 6, 50, 0), "bold": (80, 62, 100, 3, 8, 0)}
@@ -29,10 +28,10 @@ class Head:
         likeliest = self.shares.values.argmax(axis=3)
         return np.where(likeliest > CSF, 0, likeliest + 1)
 
-    def render(self, kind: str, rng: np.random.Generator, *, noise: float = 3.0, bias: float = 0.2) -> Image:
+    def render(self, kind: str, rng: np.random.Generator, *, noise: float = 3.0, bias: float = 0.2) -> Nifti1Image:
         """One of the ``CONTRASTS``, with Rician noise in percent, and a field of about ``bias`` in the brain."""
         clean = self.shares.values @ np.array(CONTRASTS[kind], np.float32) * coil_field(self.shares, bias, rng)
-        return nib.Nifti1Image(with_rician_noise(clean, noise, rng), self.shares.affine)
+        return Nifti1Image(with_rician_noise(clean, noise, rng), self.shares.affine)
 
 
 def coil_field(volume: Volume, span: float, rng: np.random.Generator) -> np.ndarray:

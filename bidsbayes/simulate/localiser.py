@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from nibabel.processing import resample_from_to
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import make_design
 from bidsbayes.simulate.fields import blob, fmri_noise, smooth_noise
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 SPACE = "MNI152NLin2009aSym"
 REPETITION_TIME = 2.0
@@ -26,7 +27,7 @@ _HOUSE = [((27, -46, -9), 5.5, 1.7), ((-27, -46, -9), 5.5, 1.7)]
 class Anatomy:
     """A T1w image, and the grey matter probability of each voxel of a functional grid."""
 
-    t1w: Image
+    t1w: Nifti1Image
     grid: MaskedGrid
     grey_matter: np.ndarray
 

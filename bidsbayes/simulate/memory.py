@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.design import response
 from bidsbayes.glm.observer import ideal_observer
 from bidsbayes.simulate.fields import blob
 from bidsbayes.simulate.localiser import REPETITION_TIME, Anatomy, SimulatedRun, with_noise
-from bidsbayes.spatial.grid import MaskedGrid
 
 # Half-lives in trials, and the centres in mm of the regions that have them.
 HALF_LIVES = {"short": 2.0, "long": 60.0}

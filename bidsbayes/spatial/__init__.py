@@ -1,7 +1,6 @@
-"""Voxel graphs, Gaussian Markov random field priors, and the solver that joins them with a likelihood."""
+"""Gaussian Markov random field priors, and the solver that joins them with a likelihood."""
 
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.posterior import MapPosterior, fit_map
 
-__all__ = ["MapLikelihood", "MapPosterior", "VoxelGraph", "fit_map"]
+__all__ = ["MapLikelihood", "MapPosterior", "fit_map"]

@@ -11,14 +11,13 @@ import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle, random_signs, sum_of_squares
 from bidsbayes.spatial.field import Field, LearntField
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
-from bidsbayes.spatial.window import Window
 
 _BUNDLES = 2
 _OVERSHOOT = 1.5
@@ -27,7 +26,7 @@ _TOLERANCE = 0.05
 
 
 def learn_adaptive(
-    graph: VoxelGraph,
+    graph: Graph,
     likelihood: MapLikelihood,
     data: DataPrecision,
     redundancy: float,
@@ -41,7 +40,7 @@ def learn_adaptive(
     zoom = graph.zoom
     strongest = tuning.QUIET_STRENGTH * zoom**4
     # In smooth noise a window holds fewer independent values, and chance would relax the prior.
-    window = Window(graph, tuning.STRENGTH_WINDOW * zoom * redundancy**0.2)
+    window = graph.window(tuning.STRENGTH_WINDOW * zoom * redundancy**0.2)
     pseudo_count = tuning.PSEUDO_COUNT / (tuning.STRENGTH_WINDOW_SIDE * zoom) ** graph.n_dimensions / redundancy
 
     # The first map is the data. Each other is a simulation: true innovations, and noise.

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from bidsbayes.geometry import Graph
 from bidsbayes.inputs.choices import PriorName
 from bidsbayes.inputs.errors import UsageError
 from bidsbayes.spatial import tuning
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.shared_noise import ridge_weights, shows_patterns
-from bidsbayes.spatial.window import Window
 
 Array = np.ndarray
 
@@ -56,12 +55,12 @@ def jackknife_error(replicates: Array) -> float:
 class Neighbourhoods:
     """Averages over a Gaussian window, and their noise. The ``"global"`` prior takes each voxel alone."""
 
-    def __init__(self, graph: VoxelGraph, null_maps: Array | None, prior: PriorName = "adaptive") -> None:
+    def __init__(self, graph: Graph, null_maps: Array | None, prior: PriorName = "adaptive") -> None:
         if prior == "flat":
             raise UsageError("A flat prior has no evidence. Use a proper one, such as the default.")
         alone = prior == "global" or null_maps is None or len(null_maps) < 4
-        self._window = None if alone else Window(graph, tuning.EVIDENCE_WINDOW_MM / graph.step)
-        self._wider = Window(graph, tuning.EVIDENCE_NOISE_WINDOW)
+        self._window = None if alone else graph.window(tuning.EVIDENCE_WINDOW_MM / graph.step)
+        self._wider = graph.window(tuning.EVIDENCE_NOISE_WINDOW)
         self._nulls = np.zeros((0, graph.size), np.float32) if null_maps is None else self._summed(null_maps)
 
     def _summed(self, maps: Array) -> Array:

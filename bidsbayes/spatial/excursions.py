@@ -7,7 +7,7 @@ threshold, so the voxels above any level are the largest such set at that level.
 import numpy as np
 from scipy.special import ndtr, ndtri, owens_t, stdtr
 
-from bidsbayes.spatial.graph import VoxelGraph
+from bidsbayes.geometry import Graph
 
 Array = np.ndarray
 
@@ -24,7 +24,7 @@ def joint_by_draws(draws: Array, threshold: Array | float, order: Array) -> Arra
 
 
 def joint_by_bound(
-    excess: Array, variance: Array, covariance: Array, order: Array, graph: VoxelGraph, freedom: float
+    excess: Array, variance: Array, covariance: Array, order: Array, graph: Graph, freedom: float
 ) -> Array:
     """A lower bound on the probabilities ``(N,)`` for a Gaussian, which needs no draws.
 
@@ -47,7 +47,7 @@ def joint_by_bound(
     order = order[: np.searchsorted(np.cumsum(risks), _HOPELESS) + 1]
     rank, overlap = np.full(graph.size + 1, -1), np.zeros(len(order))
     rank[order] = np.arange(len(order))
-    for following, products in zip(graph.neighbours.T[3:], covariance, strict=True):
+    for following, products in zip(graph.following, covariance, strict=True):
         first = order[rank[following[order]] >= 0]
         second = following[first]
         correlation = np.clip(products[first] / sd[first] / sd[second], -0.99, 0.99)

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import kernels
 from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
-from bidsbayes.spatial.graph import VoxelGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Field:
     - order 2: ``P = L diag(strength) L``, the only order whose strength may vary over the N voxels
     """
 
-    graph: VoxelGraph
+    graph: Graph
     order: Literal[0, 1, 2]
     ridge: float
     strength: float | np.ndarray

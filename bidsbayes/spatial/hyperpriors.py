@@ -23,7 +23,7 @@ Tilt = Callable[[Field], Array]
 # The gamma prior on one strength, for a likelihood whose median precision is one.
 STRENGTH_SHAPE, STRENGTH_RATE = 0.5, 0.02
 _LOG_STRENGTH_BEYOND_BELIEF = 7.0
-_BLOCK_SIDE = 4
+BLOCK_SIDE = 4
 
 
 class OneStrength:
@@ -71,14 +71,6 @@ class OneStrength:
         return float(strengths[1]) if ends[1] - ends[0] > -rng.exponential() else state
 
 
-def block_labels(mask: Array) -> Array:
-    """``(2, N)``: each voxel's cube in two partitions, the second shifted by half a cube. All are numbered together."""
-    voxels = np.argwhere(mask)
-    corners = np.array([(voxels - voxels.min(axis=0) + shift) // _BLOCK_SIDE for shift in (0, _BLOCK_SIDE // 2)])
-    keys = np.ravel_multi_index(tuple(np.moveaxis(corners, -1, 0)), corners.max(axis=(0, 1)) + 1)
-    return np.unique(2 * keys + [[0], [1]], return_inverse=True)[1].reshape(2, -1).astype(np.uint32)
-
-
 class LocalStrengths:
     """For the adaptive prior: the learnt quiet strength, times a factor for each of a voxel's two cubes.
 
@@ -86,7 +78,7 @@ class LocalStrengths:
     """
 
     def __init__(self, field: Field, tilt: Tilt) -> None:
-        self._labels, self._quiet = block_labels(field.graph.mask), field.strengths.max()
+        self._labels, self._quiet = field.graph.blocks(BLOCK_SIDE), field.strengths.max()
         sizes, tilts, logs = (
             np.bincount(self._labels.ravel(), np.tile(values, 2))
             for values in (np.ones(field.graph.size), tilt(field), np.log(field.strengths / self._quiet))

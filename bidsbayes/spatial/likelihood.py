@@ -6,8 +6,8 @@ from zlib import crc32
 import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial.bundles import bundle_of, random_signs
-from bidsbayes.spatial.graph import VoxelGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +53,12 @@ class MapLikelihood:
             return 1.0
         return float(np.std(self.null_maps[:, :: 1 + len(self.estimate) // 2000])) + 1e-30
 
-    def redundancy(self, graph: VoxelGraph) -> float:
+    def redundancy(self, graph: Graph) -> float:
         """One plus the summed correlation of a voxel's noise with its neighbours', and at least one."""
         if self.null_maps is None:
             return 1.0
         bundle = bundle_of(self.null_maps[:WIDTH])
-        pairs = sum(np.vdot(bundle[:-1], bundle.take(following, axis=0)) for following in graph.neighbours.T[3:])
+        pairs = sum(np.vdot(bundle[:-1], bundle.take(following, axis=0)) for following in graph.following)
         return max(1.0, 1 + 2 * float(pairs / np.vdot(bundle, bundle)))
 
     def null_bundle(self, index: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,10 +11,10 @@ from scipy.special import fdtrc, fdtri, ndtri
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks, thread_map
+from bidsbayes.geometry import Graph
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.bundles import bundle_of, sum_of_squares
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.peaks import peak_heights, summits
 from bidsbayes.spatial.smoothing import diffuse, smooth
 
@@ -74,7 +74,7 @@ class SmoothedNoise:
 
     def __init__(
         self,
-        graph: VoxelGraph,
+        graph: Graph,
         null_maps: Array | None,
         errors: Array,
         freedom: float = np.inf,
@@ -169,7 +169,7 @@ class SmoothedNoise:
         return np.where(squares > start, in_tails, len(nulls) - np.searchsorted(nulls, squares)) / (2 * self._count)
 
 
-def _steps_on(graph: VoxelGraph) -> list[int]:
+def _steps_on(graph: Graph) -> list[int]:
     """The numbers of steps of smoothing on this grid, each more than the last."""
     factor, steps = (graph.zoom * min(tuning.COARSEST_VOXEL_MM / graph.step, 1)) ** 2, [0]
     for usual in (tuning.SUPPORT_STEPS, *tuning.LUMP_STEPS):

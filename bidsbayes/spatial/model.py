@@ -6,12 +6,12 @@ from typing import get_args
 
 import numpy as np
 
+from bidsbayes.geometry import Graph
 from bidsbayes.inputs.choices import PpmName, PriorName
 from bidsbayes.inputs.errors import UsageError, suggest
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.adaptive import learn_adaptive
 from bidsbayes.spatial.field import Field, LearntField
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.noise import DataPrecision, NoiseField
 from bidsbayes.spatial.shared_noise import discount_shared_noise
@@ -51,7 +51,7 @@ def check_prior(prior: str, ppm: str = "protected") -> None:
 
 def learn_model(
     likelihood: MapLikelihood,
-    graph: VoxelGraph,
+    graph: Graph,
     prior: PriorName,
     tissues: np.ndarray | None,
     rng: np.random.Generator,
@@ -98,7 +98,7 @@ def learn_model(
 
 
 def _laplacian(
-    likelihood: MapLikelihood, graph: VoxelGraph, rng: np.random.Generator, n_threads: int | None
+    likelihood: MapLikelihood, graph: Graph, rng: np.random.Generator, n_threads: int | None
 ) -> tuple[DataPrecision, LearntField]:
     """This prior has the spectrum of the noise, so that the noise field would erase any effect that is smoother.
 

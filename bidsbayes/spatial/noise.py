@@ -10,10 +10,9 @@ from functools import partial
 import numpy as np
 from scipy.optimize import nnls
 
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import kernels, tuning
 from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
-from bidsbayes.spatial.graph import VoxelGraph
-from bidsbayes.spatial.spectra import Spectra
 
 _MAPS = 8
 _FEWEST_VOXELS = 100
@@ -29,11 +28,11 @@ class NoiseField:
     coupling: float = 0.0
 
     @classmethod
-    def of(cls, null_maps: np.ndarray | None, graph: VoxelGraph, n_threads: int | None = 1) -> NoiseField:
+    def of(cls, null_maps: np.ndarray | None, graph: Graph, n_threads: int | None = 1) -> NoiseField:
         """The field whose spectrum is nearest in ratio to that of ``(S, N)`` maps, with every band counting alike."""
         if null_maps is None or graph.size < _FEWEST_VOXELS or not graph.n_dimensions:
             return cls()
-        spectra = Spectra(graph)
+        spectra = graph.spectra()
         power, eigenvalues = spectra.power(null_maps[:_MAPS], n_threads).ravel(), spectra.eigenvalues.ravel()
         bands = np.digitize(eigenvalues, _BAND_EDGES)
         counts, *sums = (np.bincount(bands, part)[: len(_BAND_EDGES)] for part in (None, power, power * eigenvalues))
@@ -49,7 +48,7 @@ class DataPrecision:
     """
 
     def __init__(
-        self, graph: VoxelGraph, precision: np.ndarray, noise: NoiseField | None = None, share: float | np.ndarray = 1.0
+        self, graph: Graph, precision: np.ndarray, noise: NoiseField | None = None, share: float | np.ndarray = 1.0
     ) -> None:
         noise, shares = noise or NoiseField(), np.full(graph.size, share, np.float32)
         self.graph, self.coupled = graph, bool(noise.coupling)

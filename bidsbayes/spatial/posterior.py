@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Graph
 from bidsbayes.inference import probability_above
 from bidsbayes.inference.chains import Sampler, some_draws
 from bidsbayes.inputs.choices import PriorName
@@ -12,7 +13,6 @@ from bidsbayes.spatial.draws import check_draws, draw_errors
 from bidsbayes.spatial.excursions import joint_by_bound, joint_by_draws
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.gibbs import MapChains, sample_maps
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.model import MapModel, learn_model
 from bidsbayes.spatial.solver import Solver
@@ -106,7 +106,7 @@ def _with_unpooled(maps: np.ndarray, sd: np.ndarray, seed: int) -> np.ndarray:
 
 def fit_map(
     likelihood: MapLikelihood,
-    graph: VoxelGraph,
+    graph: Graph,
     *,
     prior: PriorName = "adaptive",
     tissues: np.ndarray | None = None,
@@ -135,7 +135,7 @@ def fit_map(
             mean, covariances = mean * model.unit, covariances * model.unit**2
             converged = model.prior.converged and solver.converged
         if unpooled.any():
-            covariances += unpooled * np.vstack([unpooled, unpooled.take(graph.neighbours.T[3:], mode="clip")])
+            covariances += unpooled * np.vstack([unpooled, unpooled.take(graph.following, mode="clip")])
         posterior = MapPosterior(mean, covariances[0], covariances[1:], unpooled, model, converged, noise_kept)
         if sampler is None or model.prior is None:
             return posterior

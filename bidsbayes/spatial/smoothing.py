@@ -6,8 +6,8 @@ import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.kernels import apply_stencil
 
 Array = np.ndarray
@@ -16,7 +16,7 @@ Array = np.ndarray
 _SINGLE_STEPS = 5
 
 
-def diffuse(graph: VoxelGraph, bundle: Array, steps: Sequence[int]) -> Array:
+def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
     """A bundle after each of these rising numbers of steps of diffusion, ``(len(steps), N + 1, 8)``.
 
     A step averages each voxel with its neighbours. In a volume, ``k`` steps have an sd of ``sqrt(k) / 2`` voxels.
@@ -36,7 +36,7 @@ def diffuse(graph: VoxelGraph, bundle: Array, steps: Sequence[int]) -> Array:
     return kept
 
 
-def smooth(graph: VoxelGraph, maps: Array, steps: Sequence[int]) -> Array:
+def smooth(graph: Graph, maps: Array, steps: Sequence[int]) -> Array:
     """``(K, N)`` maps after each number of steps, ``(len(steps), K, N)``."""
     parts = [
         diffuse(graph, bundle_of(maps[rows]), steps)[:, :-1, : rows.stop - rows.start]
@@ -45,7 +45,7 @@ def smooth(graph: VoxelGraph, maps: Array, steps: Sequence[int]) -> Array:
     return np.ascontiguousarray(np.concatenate(parts, axis=2).swapaxes(1, 2))
 
 
-def local_variance(graph: VoxelGraph, values: Array) -> Array:
+def local_variance(graph: Graph, values: Array) -> Array:
     """The variance ``(N,)`` of a map over each voxel and its neighbours. It is large on a blurred edge."""
     ((mean, square),) = smooth(graph, np.array([values, np.square(values)]), [1])
     return np.maximum(square - np.square(mean), 0)

@@ -12,21 +12,17 @@ import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks, thread_map
+from bidsbayes.geometry import Graph
+from bidsbayes.geometry.graph import N_COLOURS
 from bidsbayes.spatial.bundles import Source, bundle_of, empty_bundle
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.kernels import neighbour_products
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.solver import Solver
 
-# Voxels with equal (x + 17 y + 21 z) mod 48 are at least 3.7 steps apart, the most that 48 colours allow.
-_COLOURS = 48
-_COLOUR_STEPS = (1, 17, 21)
-# In a single slice correlations reach further, and these steps put equal colours 7 apart.
-_SLICE_COLOUR_STEPS = (1, 7)
 _REDUCTION = 0.02
 
 
-def likelihood_covariances(likelihood: MapLikelihood, graph: VoxelGraph) -> np.ndarray:
+def likelihood_covariances(likelihood: MapLikelihood, graph: Graph) -> np.ndarray:
     """The covariances of ``posterior_moments`` under a flat prior, which pools nothing."""
     covariances = np.zeros((4, graph.size))
     if (nulls := likelihood.null_maps) is not None:
@@ -34,7 +30,7 @@ def likelihood_covariances(likelihood: MapLikelihood, graph: VoxelGraph) -> np.n
             np.add, (neighbour_products(graph.neighbours, bundle_of(nulls[rows])) for rows in blocks(len(nulls), WIDTH))
         )
         scale = 1 / np.sqrt(np.maximum(sums[0], 1e-30) * likelihood.precision)
-        covariances = sums * scale * np.vstack([scale, scale.take(graph.neighbours.T[3:], mode="clip")])
+        covariances = sums * scale * np.vstack([scale, scale.take(graph.following, mode="clip")])
     covariances[0] = 1 / likelihood.precision
     return covariances
 
@@ -50,8 +46,7 @@ def posterior_moments(
     has random signs on voxels of one colour. Unlike random draws, these leave no error from near neighbours.
     """
     graph = solver.field.graph
-    steps = (_COLOUR_STEPS if graph.n_dimensions == 3 else _SLICE_COLOUR_STEPS)[: graph.n_dimensions]
-    batch, lane = np.divmod(np.argwhere(graph.mask)[:, graph.weights > 0] @ np.array(steps, int) % _COLOURS, WIDTH)
+    batch, lane = np.divmod(graph.colours(), WIDTH)
     signs = rng.choice(np.array([-1, 1], np.float32), graph.size)
 
     def probe(source: Source, index: int) -> np.ndarray:
@@ -63,7 +58,7 @@ def posterior_moments(
         return solver.data.scores(bundle_of(maps * np.float32(total**-0.5)))
 
     def probes(sources: list[Source]) -> list[Callable[[], np.ndarray]]:
-        return [partial(probe, source, index) for source in sources for index in range(_COLOURS // WIDTH)]
+        return [partial(probe, source, index) for source in sources for index in range(N_COLOURS // WIDTH)]
 
     if (nulls := likelihood.null_maps) is None:
         of_noise = probes(solver.data.roots())

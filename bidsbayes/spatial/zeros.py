@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import tuning
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.lumps import Lumps, SmoothedNoise
 from bidsbayes.spatial.smoothing import local_variance
@@ -42,7 +42,7 @@ class ExactZeros:
 
 def learn_zeros(
     likelihood: MapLikelihood,
-    graph: VoxelGraph,
+    graph: Graph,
     mean: Array,
     unit: float,
     noise_kept: float,

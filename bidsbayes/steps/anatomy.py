@@ -9,6 +9,7 @@ from bidsbayes.anat import segment
 from bidsbayes.anat.template import WM
 from bidsbayes.anat.volume import Volume, box_grid, grid_points
 from bidsbayes.compute.threads import serial_blas, thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.errors import naming
 from bidsbayes.io.files import staged, write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
@@ -16,7 +17,6 @@ from bidsbayes.io.records import fingerprint, is_current, provenance
 from bidsbayes.io.results import AnatomyFolder, sidecar_of
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.io.transforms import write_field
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 @dataclass(frozen=True)

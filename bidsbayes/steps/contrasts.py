@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
-from bidsbayes.io.images import open_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.results import CONTRAST_FILES, EVIDENCE_FILES
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import scores_of
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel.modulators import ModulatorSds, contrast_sd
 from bidsbayes.steps.map_files import write_evidence, write_maps
 

@@ -10,7 +10,7 @@ from bidsbayes.dcm.inputs import conditions_of, require_conditions
 from bidsbayes.dcm.model_space import models_of
 from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
 from bidsbayes.inputs.errors import InputError, naming, suggest
-from bidsbayes.io.images import read_header
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.names import entities_of, file_labels
 from bidsbayes.io.runs import NATIVE, RunFiles
 from bidsbayes.steps.timing import sidecar_number

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes import __version__
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.errors import OutputError
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import staged, write_json, write_table
@@ -21,7 +22,6 @@ from bidsbayes.simulate.localiser import (
     subject_effects,
     template_anatomy,
 )
-from bidsbayes.spatial.grid import MaskedGrid
 
 # Each site's noise, against the usual.
 _SITES = {"north": 1.0, "south": 0.8, "west": 1.4, "east": 1.1}

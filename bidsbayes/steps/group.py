@@ -7,28 +7,29 @@ from pathlib import Path
 
 import numpy as np
 
+from bidsbayes.anat.underlay import group_underlay
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.geometry import MaskedGrid, common_grid
 from bidsbayes.glm.any_effect import AnyEffect
 from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.group import GroupFit
 from bidsbayes.group.fit import fewest_subjects, fit_stack
-from bidsbayes.group.stack import Pair, common_grid, on_grid, stack_maps
+from bidsbayes.group.stack import Pair, on_grid, stack_maps
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.io.atlases import Atlas, read_atlas
 from bidsbayes.io.files import staged, write_json, write_table
-from bidsbayes.io.images import read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
 from bidsbayes.io.records import digest, provenance
 from bidsbayes.io.results import GroupFolder, sidecar_of
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.steps.group_files import write_regional, write_sites
 from bidsbayes.steps.group_plan import GroupPlan, Visit
 from bidsbayes.steps.map_files import write_evidence, write_maps
-from bidsbayes.steps.underlay import group_underlay
 
 Stage = Callable[[Path], Path]
 
@@ -158,7 +159,7 @@ def run_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> G
             "Input": plan.name,
             "Units": "percent signal change" if plan.ours else "those of the subjects' maps",
             "HasVariances": fit.model.stack.variances is not None,
-            "Voxels": int(fit.grid.mask.sum()),
+            "Voxels": fit.grid.size,
             "DegreesOfFreedom": int(np.subtract(*plan.design.matrix.shape)),
             "Covariates": {name: {"Mean": mean, "SD": sd} for name, (mean, sd) in cohort.design.scales.items()},
             "Contrasts": [labels[name] for name, weights in plan.contrasts.items() if weights.ndim == 1],

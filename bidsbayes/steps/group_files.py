@@ -56,18 +56,18 @@ def write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[[str]
     if len(found.sites) < 2:
         return
     images = {"stat-heterogeneity": found.heterogeneity, "desc-newSite_stat-probability": found.new_site_ppm(rule[0])}
-    classes, lowest, checks = np.asarray(found.classes(*rule).dataobj), np.asarray(found.ppm(rule[0]).dataobj), []
+    classes, lowest, checks = np.asarray(found.classes(*rule).dataobj), found.posterior.tails(rule[0])[0], []
     shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
     for site in found.sites:
         images |= dict(
             zip((f"site-{labels[site]}_stat-{stat}" for stat in ("mean", "sd")), found.site_effect(site), strict=True)
         )
         rest = found.without_site(site)
-        lowest = np.minimum(lowest, rest.ppm(rule[0]).dataobj)
+        lowest = np.minimum(lowest, rest.posterior.tails(rule[0])[0])
         kept = np.mean(np.asarray(rest.classes(*rule).dataobj)[shown] == classes[shown]) if shown.any() else np.nan
         checks.append((site, 100 * kept, np.corrcoef(rest.posterior.mean, found.posterior.mean)[0, 1]))
     write_table(
         path_of("siteCheck.tsv"), pd.DataFrame(checks, columns=["without_site", "findings_kept_percent", "correlation"])
     )
-    for name, image in (images | {"desc-withoutAnySite_stat-probability": grid.placed(lowest)}).items():
+    for name, image in (images | {"desc-withoutAnySite_stat-probability": grid.image(lowest)}).items():
         write_image(path_of(f"{name}_statmap.nii.gz"), image)

@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from nibabel import Nifti1Image
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.glm.series import check_bold_shape, masked_series, percent_signal_change
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inputs.errors import naming
+from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
 from bidsbayes.io.designs import load_design
-from bidsbayes.io.images import open_image, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 
 def read_percent_series(
-    bold: Path, mask: Image, censored: Sequence[int], *, per_voxel: bool
+    bold: Path, mask: Nifti1Image, censored: Sequence[int], *, per_voxel: bool
 ) -> tuple[MaskedGrid, np.ndarray, np.ndarray]:
     """A run's grid, its ``(T, N)`` series in percent signal change, and each voxel's baseline."""
     with open_image(bold) as image:

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from bidsbayes.compute.threads import process_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inputs.choices import MAX_COMPARED
 from bidsbayes.inputs.errors import Faults, InputError, SubjectFaults, UsageError, listing, naming
 from bidsbayes.inputs.events import check_spellings
-from bidsbayes.io.images import read_header
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.names import POOLED_ENTITIES, file_labels, stem_of
 from bidsbayes.io.runs import RunFiles, Selection, is_preprocessed
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import with_contrasts
 from bidsbayes.statsmodel.modulators import ModulatorSds

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 
 from bidsbayes.anat import realignment
@@ -14,17 +15,18 @@ from bidsbayes.anat.pose import coregister
 from bidsbayes.anat.segmentation import with_remainder
 from bidsbayes.anat.template import TEMPLATE_CODE, TISSUES, brain_grid
 from bidsbayes.anat.volume import Volume, grid_points, transformed
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.series import masked_series
 from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.images import open_image, read_header
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import staged, write_json, write_table
-from bidsbayes.io.images import open_image, read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.names import stem_of
 from bidsbayes.io.records import fingerprint, is_current, provenance
 from bidsbayes.io.results import AnatomyFolder, FitFolder, sidecar_of
 from bidsbayes.io.runs import RunFiles
 from bidsbayes.io.transforms import read_field, write_matrix
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.steps.timing import run_timing, slice_times
 
 _KEPT_METADATA = ("TaskName", "EchoTime", "MagneticFieldStrength", "DelayTime")
@@ -115,7 +117,7 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None
     return preprocessed(run, out_dir)
 
 
-def _correct_timing(series: np.ndarray, metadata: Mapping[str, Any], image: Image) -> dict[str, Any]:
+def _correct_timing(series: np.ndarray, metadata: Mapping[str, Any], image: Nifti1Image) -> dict[str, Any]:
     """Shift the slices in place, if their times are known. Returns the start of the new sidecar."""
     timing, slices = run_timing(metadata, image), slice_times(metadata, image)
     sidecar = {key: metadata[key] for key in _KEPT_METADATA if key in metadata}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsbayes import __version__
+from bidsbayes.anat.underlay import make_underlay
 from bidsbayes.glm import VoxelClass
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.io.dcm_fits import load_fits
@@ -21,7 +22,6 @@ from bidsbayes.steps.dcm_plan import DcmPlan
 from bidsbayes.steps.plan import FitPlan
 from bidsbayes.steps.resume import plan_fingerprint
 from bidsbayes.steps.run_plan import RunPlan
-from bidsbayes.steps.underlay import make_underlay
 
 _OF_LIKELIHOOD = ("Weights", "DegreesOfFreedom")
 _DESCRIPTIONS = {

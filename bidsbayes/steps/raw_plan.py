@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, naming
-from bidsbayes.io.images import read_header
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.runs import RunFiles, Selection, by_subject, find_raw
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.statsmodel import StatsModel

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.design import DERIVATIVES
 from bidsbayes.inputs.dcm_file import Region
@@ -14,7 +15,6 @@ from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.io.designs import save_design
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import read_volume
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.steps.dcm_plan import DcmPlan
 from bidsbayes.steps.likelihoods import read_percent_series
 from bidsbayes.steps.plan import FitPlan

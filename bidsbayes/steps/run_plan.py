@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from nibabel import Nifti1Image
 
 from bidsbayes.anat.nuisance import confounds_table
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.confounds import ConfoundsTable
 from bidsbayes.inputs.errors import Faults, MissingInputError, naming
 from bidsbayes.inputs.events import EventsTable
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.tables import Table
-from bidsbayes.io.images import read_header
 from bidsbayes.io.runs import RunFiles, require
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.steps.designs import RunDesign, build_design
 from bidsbayes.steps.timing import Timing, run_timing
@@ -110,7 +111,7 @@ def _stand_in(run: RunFiles, n_scans: int) -> ConfoundsTable:
     return ConfoundsTable(Table(run.bold, list(table.columns), rows, table.index, "\t"))
 
 
-def _placement_notes(image: Image) -> list[str]:
+def _placement_notes(image: Nifti1Image) -> list[str]:
     (sform, has_sform), (qform, has_qform) = image.header.get_sform(coded=True), image.header.get_qform(coded=True)
     differ = has_sform and has_qform and not np.allclose(sform, qform, atol=0.05)
     return ["The header's qform and sform disagree; the sform is used."] * bool(differ)

@@ -8,21 +8,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bidsbayes.anat.underlay import group_underlay
 from bidsbayes.compute.threads import blocks
-from bidsbayes.group.stack import common_grid, gather_maps, on_grid
+from bidsbayes.geometry import MaskedGrid, common_grid
+from bidsbayes.group.stack import gather_maps, on_grid
 from bidsbayes.inference import compare_models
 from bidsbayes.inputs.errors import InputError, listing, suggest
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import staged, write_json, write_table
-from bidsbayes.io.images import read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.names import file_labels
 from bidsbayes.io.records import digest, provenance
 from bidsbayes.io.results import SelectionFolder
 from bidsbayes.io.subject_maps import SavedMaps
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.steps.cohort import Cohort, Roster
 from bidsbayes.steps.saved_subjects import Results, check_alike, whole_results
-from bidsbayes.steps.underlay import group_underlay
 
 _VOXELS_AT_ONCE = 20_000
 
@@ -73,8 +74,8 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
 
 
 def _read_differences(grid: MaskedGrid, results: Sequence[SavedMaps], models: Sequence[str]) -> np.ndarray:
-    """A person's ``(K, X, Y, Z)`` log evidences, less their best at each voxel. NaN where any is missing."""
-    total = np.zeros((len(models), *grid.mask.shape), np.float32)
+    """A person's ``(K, N)`` log evidences, less their best at each voxel. NaN where any is missing."""
+    total = np.zeros((len(models), grid.size), np.float32)
     for saved in results:
         paths = [saved.maps[name][0][0] for name in models]
         images = [*map(read_volume, paths)]

@@ -6,9 +6,10 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
+from nibabel import Nifti1Image
+
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image
 
 _LONGEST_REPETITION = 30.0
 
@@ -22,7 +23,7 @@ class Timing:
     notes: tuple[str, ...] = ()
 
 
-def run_timing(metadata: Mapping[str, Any], image: Image) -> Timing:
+def run_timing(metadata: Mapping[str, Any], image: Nifti1Image) -> Timing:
     """``StartTime`` if the sidecar gives it, and otherwise the middle of a scan's acquisition."""
     check_bold_shape(image.shape)
     if "RepetitionTime" not in metadata:
@@ -53,7 +54,7 @@ def run_timing(metadata: Mapping[str, Any], image: Image) -> Timing:
     return Timing(repetition_time, start_time, tuple(notes))
 
 
-def slice_times(metadata: Mapping[str, Any], image: Image) -> tuple[int, list[float]] | None:
+def slice_times(metadata: Mapping[str, Any], image: Nifti1Image) -> tuple[int, list[float]] | None:
     """The axis of a raw run's slices, and the time of each along it; ``None`` if its sidecar gives none."""
     if not metadata.get("SliceTiming"):
         return None

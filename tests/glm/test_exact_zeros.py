@@ -7,11 +7,11 @@ import pytest
 from helpers import box, random_design
 from scipy import stats
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import VoxelClass, fit_glm, make_design
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.simulate.claims import Claims, bounded_blobs
 from bidsbayes.simulate.fields import fmri_noise
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 def fitted(grid, design, signal, rng, **options):

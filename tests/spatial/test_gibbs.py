@@ -8,7 +8,7 @@ from bidsbayes.simulate.fields import blob, smooth_noise
 from bidsbayes.spatial import MapLikelihood, fit_map
 from bidsbayes.spatial.field import Field, LearntField
 from bidsbayes.spatial.gibbs import sample_maps
-from bidsbayes.spatial.hyperpriors import STRENGTH_RATE, STRENGTH_SHAPE, block_labels
+from bidsbayes.spatial.hyperpriors import BLOCK_SIDE, STRENGTH_RATE, STRENGTH_SHAPE
 from bidsbayes.spatial.model import MapModel
 from bidsbayes.spatial.noise import DataPrecision, NoiseField
 
@@ -21,7 +21,7 @@ def test_chains_match_dense_algebra_integrated_over_the_strength(order, shape):
     errors = rng.multivariate_normal(np.zeros(graph.size), np.linalg.inv(data), 4001)
     estimate = errors[0] + rng.multivariate_normal(np.zeros(graph.size), np.linalg.inv(dense_precision(field)))
     if order == 2:
-        strengths = rng.exponential(size=(4000, 3))[:, block_labels(graph.mask)].prod(axis=1)
+        strengths = rng.exponential(size=(4000, 3))[:, graph.blocks(BLOCK_SIDE)].prod(axis=1)
     else:
         strengths = np.geomspace(0.01, 500, 200)[:, None]
     logs, moments = [], []

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from bidsbayes.geometry import VoxelGraph
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.simulate.fields import smooth_noise
-from bidsbayes.spatial import VoxelGraph
 from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.lumps import SmoothedNoise

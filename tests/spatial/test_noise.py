@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from helpers import box, dense_data_precision
 
+from bidsbayes.geometry import VoxelGraph
 from bidsbayes.simulate.fields import prior_draw, smooth_noise
-from bidsbayes.spatial import MapLikelihood, VoxelGraph, fit_map
+from bidsbayes.spatial import MapLikelihood, fit_map
 from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.noise import DataPrecision, NoiseField
 from bidsbayes.spatial.tuning import RIDGE

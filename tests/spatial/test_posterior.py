@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 
+from bidsbayes.geometry import VoxelGraph
 from bidsbayes.simulate.fields import blob, prior_draw, smooth_noise
-from bidsbayes.spatial import MapLikelihood, VoxelGraph, fit_map
+from bidsbayes.spatial import MapLikelihood, fit_map
 from bidsbayes.spatial.tuning import RIDGE
 
 PRIORS = ["adaptive", "laplacian", "global"]

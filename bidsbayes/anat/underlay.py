@@ -1,19 +1,21 @@
-"""The small anatomical image that reports draw maps on."""
+"""The small anatomical image that figures draw maps on."""
 
-import nibabel as nib
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.processing import resample_from_to
 from scipy import ndimage
 
 from bidsbayes.anat.template import bundled_map
-from bidsbayes.spatial.grid import Image, MaskedGrid
+from bidsbayes.geometry import Domain, MaskedGrid
 
 _COARSEST_MM = 2.01
 
 
-def make_underlay(anatomy: Image, grid: MaskedGrid) -> nib.Nifti1Image:
+def make_underlay(anatomy: Nifti1Image, domain: Domain) -> Nifti1Image:
     """An 8-bit image on a subdivision of the grid. It shows only the brain, so results hold no face."""
+    mask = domain.mask_image()
+    grid = MaskedGrid.of(mask, mask)
     factors = np.where(np.array(grid.mask.shape) > 1, np.ceil(voxel_sizes(grid.affine) / _COARSEST_MM), 1)
     factors = np.minimum(factors, 2).astype(int)
     fine = MaskedGrid(
@@ -26,6 +28,6 @@ def make_underlay(anatomy: Image, grid: MaskedGrid) -> nib.Nifti1Image:
     return fine.image(np.clip(255 * values / (np.percentile(values, 99.5) or 1), 0, 255), np.uint8)
 
 
-def group_underlay(space: str, count: Image, grid: MaskedGrid) -> nib.Nifti1Image:
+def group_underlay(space: str, count: Nifti1Image, domain: Domain) -> Nifti1Image:
     """The bundled template in spaces that are like it, and otherwise the count of subjects."""
-    return make_underlay(bundled_map("t1") if space.startswith(("MNI152", "IXI549")) else count, grid)
+    return make_underlay(bundled_map("t1") if space.startswith(("MNI152", "IXI549")) else count, domain)

@@ -1,23 +1,20 @@
 """Local averages within a mask, for pooling statistics over neighbours. Data are never smoothed."""
 
-import numpy as np
+from collections.abc import Sequence
 
-from bidsbayes.spatial.graph import VoxelGraph
+import numpy as np
 
 
 class Window:
-    """A Gaussian window whose standard deviation is ``width`` voxel steps."""
+    """A Gaussian window over a mask's voxels, with a standard deviation in voxels for each axis."""
 
-    def __init__(self, graph: VoxelGraph, width: float) -> None:
-        coordinates = [index - index.min() for index in np.nonzero(graph.mask)]
+    def __init__(self, mask: np.ndarray, sds: Sequence[float]) -> None:
+        coordinates = [index - index.min() for index in np.nonzero(mask)]
         self._shape = tuple(int(index.max()) + 1 for index in coordinates)
         self._positions = np.ravel_multi_index(coordinates, self._shape)
         # At these sizes a dense product along each axis is several times faster than a convolution.
-        self._filters = [
-            filter_matrix(length, width * np.sqrt(weight))
-            for length, weight in zip(self._shape, graph.weights, strict=True)
-        ]
-        self._coverage = self.total(np.ones(graph.size, np.float32))
+        self._filters = [filter_matrix(length, sd) for length, sd in zip(self._shape, sds, strict=True)]
+        self._coverage = self.total(np.ones(len(self._positions), np.float32))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The weighted sum of ``(N,)`` values round each voxel. Weights sum to one away from any edge."""
