@@ -1,7 +1,7 @@
 """The multilevel, multi-site model, from subjects' maps to group contrasts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -87,6 +87,7 @@ class GroupFit:
     seed: int = 0
     sampler: Sampler | None = None
     ppm: PpmName = "protected"
+    _latest_by_site: dict[tuple[float, ...], SiteEffects] = field(default_factory=dict, init=False)
 
     @property
     def grid(self) -> Domain:
@@ -155,8 +156,15 @@ class GroupFit:
         return np.linalg.solve(root, design.recast(rows).T).T
 
     def _by_site(self, weights: np.ndarray) -> SiteEffects:
-        with serial_blas():
-            return site_effects(self.model, self.noise, weights, np.random.default_rng([self.seed, 1]))
+        """The latest is kept, since a contrast's regional model needs the same as its maps."""
+        key = tuple(weights.tolist())
+        found = self._latest_by_site.get(key)
+        if found is None:
+            self._latest_by_site.clear()
+            with serial_blas():
+                found = site_effects(self.model, self.noise, weights, np.random.default_rng([self.seed, 1]))
+            self._latest_by_site[key] = found
+        return found
 
     def any_effect(self, *contrasts: ContrastLike) -> AnyEffect:
         """The F contrast of these rows: where any of them is not zero."""

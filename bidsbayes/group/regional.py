@@ -19,11 +19,11 @@ from bidsbayes.inference import probability_above
 from bidsbayes.inference.chains import Sampler, some_draws
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.inputs.choices import MAX_ATLAS_REGIONS
-from bidsbayes.inputs.errors import InputError, UsageError
+from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.draws import check_draws
 from bidsbayes.spatial.shared_noise import discount_shared_noise
-from bidsbayes.spatial.zeros import ExactZeros, learn_zeros
+from bidsbayes.spatial.zeros import ExactZeros, exceedance, learn_zeros
 
 Array = np.ndarray
 
@@ -100,13 +100,10 @@ class RegionalMaps:
     def ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(a voxel's effect > threshold)."""
         count = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size)
-        limit, real = np.full(len(self.order), float(threshold)), 1.0
-        if self.zeros:
-            if threshold < 0:
-                raise UsageError("A regional PPM needs a threshold of zero or more.")
-            limit, real = np.maximum(limit, self.zeros.floor[self.order]), self.zeros.rises.at_voxels[self.order]
+        limit = self.zeros.field_limit(threshold)[self.order] if self.zeros else threshold
         chances = (probability_above(mean - limit, sd, 0) for mean, sd in self._conditionals(count))
-        return self._image(real * reduce(np.add, chances) / count)
+        field_above = (reduce(np.add, chances) / count)[np.argsort(self.order)]
+        return self.grid.image(self.zeros.probability_above(threshold, field_above) if self.zeros else field_above)
 
     def region_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(the mean effect of the voxel's region > threshold)."""
@@ -163,8 +160,10 @@ class RegionalMaps:
         share = (np.sum(draws > threshold, axis=0) + 0.5) / (len(draws) + 1)
         if self.zeros is None:
             return share
-        chances = stdtr(len(self.data.means), -draws.mean(axis=0) / draws.std(axis=0))
-        return share * probability_real(len(chances) * chances)
+        scores = draws.mean(axis=0) / draws.std(axis=0)
+        rise_is_real = probability_real(len(scores) * stdtr(len(self.data.means), -scores))
+        dip_is_real = probability_real(len(scores) * stdtr(len(self.data.means), scores))
+        return exceedance(threshold, share, rise_is_real, dip_is_real)
 
     def _conditionals(self, count: int) -> Iterator[tuple[Array, Array]]:
         """The voxels' Gaussian means and sds, given each of ``count`` draws of everything else."""

@@ -37,7 +37,7 @@ class Claims:
     def of(cls, maps: ContrastMaps, truth: np.ndarray, threshold: float) -> Claims:
         """``truth`` is ``(N,)``, at the maps' voxels."""
         images = (maps.classes(threshold), maps.ppm(threshold), maps.joint_ppm(threshold), maps.mean, maps.sd)
-        classes, ppm, joint, mean, sd = (np.asarray(image.dataobj)[maps.grid.mask] for image in images)
+        classes, ppm, joint, mean, sd = (maps.grid.nearest(image) for image in images)
         activated, true = classes == VoxelClass.ACTIVATED, truth > threshold
         count = max(activated.sum(), 1)
         return cls(
@@ -45,7 +45,7 @@ class Claims:
             any_deactivated=(classes == VoxelClass.DEACTIVATED).any(),
             false=np.sum(activated & ~true) / count,
             expected_false=maps.expected_false_voxels(threshold) / count,
-            joint_false=(joint[~true] > 0.95).any(),
+            joint_false=bool((joint[~true] > 0.95).any()),
             middling_true=_share(true, (ppm > 0.5) & (ppm < 0.8)),
             cores_found=_share(activated, truth > truth.max() / 2),
             covered=_share(np.abs(mean - truth) < 1.96 * sd, true),

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, owens_t, stdtr
 
 from bidsbayes.geometry import Graph
+from bidsbayes.spatial.lumps import Lumps
 
 Array = np.ndarray
 
@@ -24,7 +25,13 @@ def joint_by_draws(draws: Array, threshold: Array | float, order: Array) -> Arra
 
 
 def joint_by_bound(
-    excess: Array, variance: Array, covariance: Array, order: Array, graph: Graph, freedom: float
+    excess: Array,
+    variance: Array,
+    covariance: Array,
+    order: Array,
+    graph: Graph,
+    freedom: float,
+    lumps: Lumps | None = None,
 ) -> Array:
     """A lower bound on the probabilities ``(N,)`` for a Gaussian, which needs no draws.
 
@@ -37,23 +44,29 @@ def joint_by_bound(
     covariance : (3, N) of each voxel with the next one along each axis
     order : (N,) the voxels, surest first
     freedom : how many null maps the variances rest on. Far tails feel that, so they are a Student's t.
+    lumps : if given, a voxel can fail only if its lump is real
     """
     sd = np.sqrt(variance, dtype=float)
     scores = excess / sd
-    order = order[: np.argmax(np.append(scores[order] <= 0, True))]
+    if lumps is None:
+        order = order[: np.argmax(np.append(scores[order] <= 0, True))]
+        lumps = Lumps(np.zeros(graph.size, int), np.ones(1))
+    real = lumps.at_voxels
     if np.isfinite(freedom):
         scores[order] = -ndtri(np.maximum(stdtr(freedom, -scores[order]), 1e-300))
-    risks = ndtr(-scores[order])
+    risks = real[order] * ndtr(-scores[order])
     order = order[: np.searchsorted(np.cumsum(risks), _HOPELESS) + 1]
     rank, overlap = np.full(graph.size + 1, -1), np.zeros(len(order))
     rank[order] = np.arange(len(order))
+    # Owen's formula needs positive scores. Leaving out an overlap only lowers the bound.
+    rank[:-1][scores <= 0] = -1
     for following, products in zip(graph.following, covariance, strict=True):
-        first = order[rank[following[order]] >= 0]
+        first = order[(rank[order] >= 0) & (rank[following[order]] >= 0)]
         second = following[first]
         correlation = np.clip(products[first] / sd[first] / sd[second], -0.99, 0.99)
-        np.maximum.at(
-            overlap, np.maximum(rank[first], rank[second]), _both_fail(scores[first], scores[second], correlation)
-        )
+        both_real = real[first] * np.where(lumps.labels[first] == lumps.labels[second], 1, real[second])
+        both_fail = both_real * _both_fail(scores[first], scores[second], correlation)
+        np.maximum.at(overlap, np.maximum(rank[first], rank[second]), both_fail)
     joint = np.zeros(graph.size)
     joint[order] = np.maximum(1 - np.cumsum(risks[: len(order)] - overlap), 0)
     return joint

@@ -108,28 +108,33 @@ class SmoothedNoise:
         self._plain_sds, self._sds = sds[[0, -1]], sds[1:]
         self._null_peaks = self._peaks_of([part[1:] for part in smoothed], n_threads)
 
-    def local_means(self, scores: Array) -> tuple[Array, Array]:
-        """The estimate's local means after the least and the most smoothing, and their sds, each ``(2, N)``."""
-        smoothed = smooth(self.graph, self._weights * np.array([scores, 1 / self._errors]), self._steps)
+    def smooth_scores(self, scores: Array) -> Array:
+        """``(widths, 2, N)``: at each width, the weighted sums of ``(N,)`` scores, and of their precisions' roots."""
+        return smooth(self.graph, self._weights * np.array([scores, 1 / self._errors]), self._steps)
+
+    def local_means(self, smoothed: Array) -> tuple[Array, Array]:
+        """From ``smooth_scores``: local means at the least and most smoothing, and their sds, each ``(2, N)``."""
         sums, totals = smoothed[[0, -1]].swapaxes(0, 1)
         return sums / totals, self._plain_sds / totals
 
-    def rises_and_dips(self, scores: Array) -> tuple[Lumps, Lumps]:
-        """The lumps of ``(N,)`` scores, and those of their negative."""
-        (filtered,) = self._filtered(scores[None]).swapaxes(0, 1)
+    def rises_and_dips(self, smoothed: Array) -> tuple[Lumps, Lumps]:
+        """From ``smooth_scores``: the lumps of the scores, and those of their negative."""
+        filtered = self._filtered(smoothed[:, :1])[:, 0]
         signed = np.copysign(self._without_extra_noise(np.square(filtered), 1), filtered)
         return self._lumps(signed.max(axis=0), 1, sides=1), self._lumps(-signed.min(axis=0), 1, sides=1)
 
     def lumps_of_any(self, scores: Array) -> Lumps:
         """The lumps of the mean square of ``(K, N)`` independent scores."""
-        sums = [np.square(self._filtered(scores[rows])).sum(axis=1) for rows in blocks(len(scores), WIDTH)]
+        sums = []
+        for rows in blocks(len(scores), WIDTH):
+            smoothed = smooth(self.graph, scores[rows] * self._weights, self._steps)
+            sums.append(np.square(self._filtered(smoothed)).sum(axis=1))
         heights = self._without_extra_noise(np.sum(sums, axis=0) / len(scores), len(scores)).max(axis=0)
         return self._lumps(heights, len(scores), sides=2)
 
-    def _filtered(self, scores: Array) -> Array:
-        """``(filters, K, N)``, in sds of the noise."""
-        smoothed = smooth(self.graph, scores * self._weights, self._steps)[1:]
-        return np.tensordot(self._filters, smoothed, 1) / self._sds[:, None]
+    def _filtered(self, smoothed: Array) -> Array:
+        """``(filters, K, N)`` in sds of the noise, from K maps at each width."""
+        return np.tensordot(self._filters, smoothed[1:], 1) / self._sds[:, None]
 
     def _without_extra_noise(self, squares: Array, count: int) -> Array:
         """Most voxels have no effect, so their median shows a map's own level of noise (Efron 2004, JASA 99:96)."""

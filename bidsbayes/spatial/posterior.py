@@ -14,6 +14,7 @@ from bidsbayes.spatial.excursions import joint_by_bound, joint_by_draws
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.gibbs import MapChains, sample_maps
 from bidsbayes.spatial.likelihood import MapLikelihood
+from bidsbayes.spatial.lumps import Lumps
 from bidsbayes.spatial.model import MapModel, learn_model
 from bidsbayes.spatial.solver import Solver
 from bidsbayes.spatial.variance import likelihood_covariances, posterior_moments
@@ -76,6 +77,9 @@ class MapPosterior:
     def _all_exceed(self, limit: np.ndarray | float, order: np.ndarray) -> np.ndarray:
         if self.chains:
             return joint_by_draws(self.chains.pooled, limit, order)
+        return self._bound_all_exceed(limit, order)
+
+    def _bound_all_exceed(self, limit: np.ndarray | float, order: np.ndarray, lumps: Lumps | None = None) -> np.ndarray:
         nulls = self.model.likelihood.null_maps
         return joint_by_bound(
             self.mean - limit,
@@ -84,6 +88,7 @@ class MapPosterior:
             order,
             self.model.data.graph,
             np.inf if nulls is None or self.model.prior is None else len(nulls),
+            lumps,
         )
 
     def draws(self, count: int, seed: int = 0, n_threads: int | None = None) -> np.ndarray:
@@ -99,8 +104,9 @@ class MapPosterior:
 
 def _with_unpooled(maps: np.ndarray, sd: np.ndarray, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
-    for values in maps.reshape(-1, len(sd)) if sd.any() else ():
-        values += rng.standard_normal() * sd
+    if sd.any():
+        for values in maps.reshape(-1, len(sd)):
+            values += rng.standard_normal() * sd
     return maps
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bidsbayes.compute.threads import serial_blas
 from bidsbayes.inference import probability_above
-from bidsbayes.inputs.errors import UsageError
+from bidsbayes.spatial.excursions import joint_by_draws
 from bidsbayes.spatial.posterior import MapPosterior
 from bidsbayes.spatial.shared_noise import discount_shared_noise
 from bidsbayes.spatial.smoothing import local_variance, smooth
@@ -34,13 +34,9 @@ class ProtectedPosterior(MapPosterior):
 
     def tails(self, threshold: float, added_variance: Array | None = None) -> tuple[Array, Array]:
         """P(effect > threshold) and P(effect < -threshold), each ``(N,)``."""
-        if threshold < 0:
-            # Zero exceeds this threshold, so each event is the complement of the other at its opposite.
-            above, below = self.tails(-threshold, added_variance)
-            return 1 - below, 1 - above
-        limit = np.maximum(threshold, self.zeros.floor)
+        limit = self.zeros.field_limit(threshold)
         above, below = self._beyond(self._unstretched(limit), self._unstretched(-limit), added_variance)
-        return above * self.zeros.rises.at_voxels, below * self.zeros.dips.at_voxels
+        return self.zeros.probability_above(threshold, above), self.zeros.probability_below(threshold, below)
 
     def negligible(self, threshold: float) -> Array:
         """The lower of two probabilities ``(N,)``: the field's and the unshrunk data's. Zeros lend it nothing."""
@@ -53,11 +49,14 @@ class ProtectedPosterior(MapPosterior):
 
     def joint_probability(self, threshold: float) -> Array:
         """For each voxel, the probability that it and every surer voxel exceed the threshold."""
-        if threshold < 0:
-            raise UsageError("A joint PPM needs a threshold of zero or more.")
-        limit = self._unstretched(np.maximum(threshold, self.zeros.floor))
+        limit = self._unstretched(self.zeros.field_limit(threshold))
         order = np.lexsort(((limit - self.mean) / np.sqrt(self.variance), -self.tails(threshold)[0]))
-        return self._all_exceed(limit, order) * self.zeros.rises.all_real(order)
+        if threshold >= 0:
+            return self._all_exceed(limit, order) * self.zeros.rises.all_real(order)
+        # Zero exceeds a negative threshold, so the field's failures count only in real dips.
+        if self.chains:
+            return joint_by_draws(self.draws(len(self.chains.pooled)), threshold, order)
+        return self._bound_all_exceed(limit, order, self.zeros.dips)
 
     def draws(self, count: int, seed: int = 0, n_threads: int | None = None) -> Array:
         """``(count, N)`` whole maps, which are exactly zero wherever the effect is absent."""

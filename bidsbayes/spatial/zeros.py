@@ -34,10 +34,33 @@ class ExactZeros:
     local_mean: Array
     local_sd: Array
 
+    def field_limit(self, threshold: float) -> Array:
+        """The value ``(N,)`` above which the field makes an effect, if it is not zero, exceed the threshold."""
+        return np.maximum(threshold, self.floor) if threshold >= 0 else np.minimum(threshold, -self.floor)
+
+    def probability_above(self, threshold: float, field_above: Array) -> Array:
+        """P(effect > threshold), from P(field > ``field_limit``)."""
+        return exceedance(threshold, field_above, self.rises.at_voxels, self.dips.at_voxels)
+
+    def probability_below(self, threshold: float, field_below: Array) -> Array:
+        """P(effect < -threshold), from P(field < -``field_limit``)."""
+        return exceedance(threshold, field_below, self.dips.at_voxels, self.rises.at_voxels)
+
     def imposed(self, field: Array, rng: np.random.Generator) -> Array:
         """A draw of the effect ``(N,)``, given one of the field."""
-        rising, dipping = (field > self.floor) & self.rises.draw(rng), (field < -self.floor) & self.dips.draw(rng)
+        rising = (field > self.floor) & self.rises.draw(rng)
+        dipping = (field < -self.floor) & self.dips.draw(rng)
         return np.where(rising | dipping, field, 0)
+
+
+def exceedance(threshold: float, field_above: Array, rise_is_real: Array, dip_is_real: Array) -> Array:
+    """P(effect > threshold) for an effect that is zero unless its rise or dip is real.
+
+    Only a real rise exceeds a threshold of zero or more. Zero exceeds a negative one, so only a real dip fails to.
+    """
+    if threshold >= 0:
+        return field_above * rise_is_real
+    return 1 - (1 - field_above) * dip_is_real
 
 
 def learn_zeros(
@@ -60,8 +83,9 @@ def learn_zeros(
     errors = likelihood.precision**-0.5
     scores = likelihood.estimate / errors
     noise = SmoothedNoise(graph, likelihood.null_maps, errors, likelihood.freedom, seed, n_threads)
-    rises, dips = noise.rises_and_dips(scores)
-    (near, broad), (near_sd, broad_sd) = noise.local_means(scores)
+    smoothed = noise.smooth_scores(scores)
+    rises, dips = noise.rises_and_dips(smoothed)
+    (near, broad), (near_sd, broad_sd) = noise.local_means(smoothed)
 
     unshrunk_sd = likelihood.null_sd * errors
     peak = np.where(mean > 0, rises.highest(mean), dips.highest(-mean)) / unit

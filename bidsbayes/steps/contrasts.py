@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
@@ -63,7 +63,7 @@ def resolve_contrasts(
     return resolved, notes
 
 
-def read_tissues(paths: Sequence[Path], grid: MaskedGrid) -> np.ndarray:
+def read_tissues(paths: Sequence[Path], grid: Domain) -> np.ndarray:
     """Tissue probabilities ``(C, N)`` on a fit's grid, from 3D or 4D files."""
     parts = []
     for path in paths:

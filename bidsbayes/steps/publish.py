@@ -75,7 +75,7 @@ def publish_fit(
         "Nodes": {contrast.name: contrast.nodes for contrast in plan.contrasts},
         "Conditions": plan.conditions,
         "ModulatorSDs": dict(plan.modulator_sds),
-        "Voxels": int(grid.mask.sum()),
+        "Voxels": grid.size,
         "Sources": list(dict.fromkeys(source for run in runs for source in run["Sources"])),
         "Runs": runs,
     }

@@ -57,10 +57,32 @@ def test_bad_atlases(planted, values, message):
         planted[0].regional("mean", GRID.image(np.full(12**3, values)))
 
 
-def test_a_sure_negative_region_is_found_and_listed_first():
+@pytest.fixture(scope="module")
+def one_negative_region():
     grid, rng = box(14, 14, 14), np.random.default_rng(5)
     labels = random_atlas(grid, 14, rng)
     effects = regional_subjects(grid, labels, -1.0 * (labels == 9), 0.05 * np.eye(14), 20, rng)
     fit = fit_group(effects, None, pd.DataFrame({"mean": np.ones(20)}))
-    first = surest_first(fit.regional("mean", grid.image(labels), n_draws=400).regions(0.1), 0.1).iloc[0]
+    return fit.regional("mean", grid.image(labels), n_draws=400)
+
+
+def test_null_regions_and_voxels_exceed_a_negative_threshold(one_negative_region):
+    found = one_negative_region
+    table = found.regions(-0.05).set_index("label")
+    assert table["probability"].drop(9).median() > 0.99 and table.loc[9, "probability"] < 0.01
+    np.testing.assert_allclose(table["probability"], 1 - found.regions(0.05)["probability_below"])
+    drawn = np.mean(found.draws(400) > -0.5, axis=0)
+    np.testing.assert_allclose(found.ppm(-0.5).get_fdata().ravel(), drawn, atol=0.11)
+
+
+def test_the_regional_model_reuses_the_sites_of_its_own_contrast_only(planted, monkeypatch):
+    fit, _, labels, *_ = planted
+    by_site = fit.contrast("2 * mean").by_site
+    np.testing.assert_allclose(by_site.estimates, 2 * fit.contrast("mean").by_site.estimates, rtol=1e-5)
+    monkeypatch.setattr("bidsbayes.group.fit.site_effects", None)
+    assert fit.regional("mean", GRID.image(labels), n_draws=200).zeros
+
+
+def test_a_sure_negative_region_is_found_and_listed_first(one_negative_region):
+    first = surest_first(one_negative_region.regions(0.1), 0.1).iloc[0]
     assert first["label"] == 9 and first["probability_below"] > 0.99 > 0.01 > first["probability"]

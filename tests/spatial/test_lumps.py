@@ -70,6 +70,8 @@ def test_the_best_lump_of_noise_is_seldom_thought_real(fwhm):
     for rng in np.random.default_rng(2).spawn(4):
         maps = smooth_noise(grid.mask, 64 + 50, fwhm, rng)
         noise = SmoothedNoise(grid.graph, maps[:64], np.ones(grid.graph.size))
-        best += [lumps.real.max() for scores in maps[64:] for lumps in noise.rises_and_dips(scores)]
+        best += [
+            lumps.real.max() for scores in maps[64:] for lumps in noise.rises_and_dips(noise.smooth_scores(scores))
+        ]
     assert np.mean(np.array(best) > 0.95) < 0.05
     assert 0.1 < np.mean(np.array(best) > 0.5) < 0.5

@@ -58,6 +58,16 @@ def test_draws_hold_exact_zeros_and_give_the_ppm_and_the_joint_ppm(sampler):
     assert 0.87 < np.mean((draws[:, joint > 0.9] > 0).all(axis=1)) < 0.99
 
 
+@pytest.mark.parametrize("sampler", [None, Sampler(400, n_threads=1)])
+def test_the_joint_ppm_at_a_negative_threshold_agrees_with_draws(sampler):
+    grid, rng = box(11, 11, 11), np.random.default_rng(1)
+    truth = -4 * bounded_blobs(grid, 1, 3.5, rng)
+    posterior = maps_of(likelihood_of(truth, rng, grid), grid, sampler=sampler).posterior
+    inside = posterior.joint_probability(-0.5) > 0.9
+    assert inside.sum() > 100 and not inside[truth < -3].any()
+    assert 0.86 < np.mean((posterior.draws(400, seed=1)[:, inside] > -0.5).all(axis=1)) < 0.99
+
+
 @settings(max_examples=8)
 @given(st.integers(0, 10**6), st.sampled_from([-1e-4, -1.0, 1e5]))
 def test_probabilities_do_not_depend_on_the_unit_or_the_sign(seed, unit):
