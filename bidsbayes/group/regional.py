@@ -186,6 +186,11 @@ class RegionalMaps:
         return self.grid.image(values[np.argsort(self.order)])
 
 
+def surest_first(regions: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Either sign counts. Scores give the order, since the sampled probabilities of sure regions are all alike."""
+    return regions.iloc[np.argsort((threshold - regions["effect"].abs()) / regions["sd"], kind="stable")]
+
+
 def fit_regions(model: SubjectModel, row: Array, parcels: Parcels, sampler: Sampler) -> RegionalMaps:
     """Sample one weighted sum of the columns of the model's design, whose other effects have flat priors."""
     stack = model.stack

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
+from bidsbayes.plotting.style import drawing
+
 DPI = 110
-BLUE, RED = "#2166ac", "#c0392b"
-WIDTH_INCHES = 10.0
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,10 @@ class Picture:
     height: int
 
 
+@drawing()
 def to_picture(figure: Figure) -> Picture:
     """Render a figure. WebP keeps a page of brain slices several times smaller than PNG does."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="webp", dpi=DPI, pil_kwargs={"quality": 92, "method": 2})
     width, height = (figure.get_size_inches() * DPI).astype(int)
     return Picture(f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}", width, height)
-
-
-def shortened(name: str, longest: int = 30) -> str:
-    """A label that fits in a figure."""
-    return name if len(name) <= longest else f"{name[: longest - 1]}…"

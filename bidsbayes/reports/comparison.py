@@ -4,19 +4,17 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import ListedColormap
-from nibabel.affines import apply_affine
-from scipy import ndimage
 
 from bidsbayes import __version__
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.results import EvidenceFolder, FitFolder, SelectionFolder
-from bidsbayes.reports.canvas import Picture, shortened, to_picture
+from bidsbayes.plotting.group import plot_selection
+from bidsbayes.plotting.maps import plot_evidence
+from bidsbayes.plotting.slices import Slicer
+from bidsbayes.plotting.style import shortened
+from bidsbayes.reports.canvas import Picture, to_picture
 from bidsbayes.reports.citations import references
-from bidsbayes.reports.glm_figures import evidence_figure
-from bidsbayes.reports.slices import Row, Slicer
 
 _MODELS_SHOWN = 6
 
@@ -34,7 +32,7 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
     slicer = Slicer(mask, read_volume(underlay) if underlay.exists() else mask)
 
     def picture(values: np.ndarray, title: str) -> Picture:
-        return to_picture(evidence_figure(slicer, nib.Nifti1Image(values, affine), record["Probability"], title))
+        return to_picture(plot_evidence(slicer, nib.Nifti1Image(values, affine), record["Probability"], title))
 
     shown = list(labels)[: 1 if len(labels) == 2 else _MODELS_SHOWN]
     pictures = [
@@ -59,32 +57,14 @@ def selection_section(saved: SelectionFolder) -> dict[str, Any]:
     """A group's winning models, their protected exceedance and their frequencies."""
     record, file = saved.record(), {name: saved.path(ending) for name, ending in saved.FILES.items()}
     slicer, labels = Slicer(read_volume(file["mask"]), read_volume(file["underlay"])), record["Models"]
-    image = read_volume(saved.path("desc-winner_dseg.nii.gz"))
-    winner, peaks = image.get_fdata(), []
-    for number in range(1, len(labels) + 1):
-        if (clusters := ndimage.label(winner == number)[0]).any():
-            largest = clusters == np.bincount(clusters.ravel())[1:].argmax() + 1
-            peaks.append(apply_affine(image.affine, np.argwhere(largest).mean(axis=0)))
-    colours = ListedColormap(np.resize(colormaps["tab10"](range(10)), (len(labels), 4)))
-    ticks = (
-        {float(number): shortened(name, 9) for number, name in enumerate(labels, start=1)} if len(labels) < 9 else None
-    )
-    won = nib.Nifti1Image(np.where(winner > 0, winner, np.nan), image.affine)
-    rows = [
-        Row(
-            f"The model whose protected exceedance is above {record['Probability']:g}",
-            won,
-            colours,
-            (0.5, len(labels) + 0.5),
-            ticks,
-        )
-    ]
+    winner = read_volume(saved.path("desc-winner_dseg.nii.gz"))
+    maps = []
     for name, label in list(labels.items())[:_MODELS_SHOWN]:
         for stat, title in (("protectedExceedance", "Protected exceedance"), ("frequency", "Expected frequency")):
-            values = read_volume(saved.path(f"model-{label}_stat-{stat}_statmap.nii.gz"))
-            rows.append(Row(f"{title} of '{shortened(name)}'", values, "inferno", (0, 1)))
+            path = saved.path(f"model-{label}_stat-{stat}_statmap.nii.gz")
+            maps.append((f"{title} of '{shortened(name)}'", read_volume(path)))
     if (same := saved.path("stat-sameFrequencies_statmap.nii.gz")).exists():
-        rows.append(Row("Probability that the sites share their frequencies", read_volume(same), "viridis", (0, 1)))
+        maps.append(("Probability that the sites share their frequencies", read_volume(same)))
     n_subjects = len(load_table(file["subjects"], text=["subject", "site"]))
     methods = (
         f"The log evidence maps of {n_subjects} subjects for {len(labels)} models entered random-effects Bayesian "
@@ -98,7 +78,7 @@ def selection_section(saved: SelectionFolder) -> dict[str, Any]:
         "models": load_table(saved.path("desc-winner_dseg.tsv"), text=["name"])
         .astype({"voxels_won": int})
         .to_dict("records"),
-        "picture": to_picture(slicer.draw(rows, slicer.choose(peaks))),
+        "picture": to_picture(plot_selection(slicer, winner, list(labels), record["Probability"], maps)),
         "left_out": load_table(file["left_out"], text=["subject", "part", "reason"]).to_dict("records"),
         "methods": methods,
         "references": references(methods),

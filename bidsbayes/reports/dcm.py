@@ -9,10 +9,11 @@ from typing import Any
 from bidsbayes import __version__
 from bidsbayes.dcm import DcmFit, compare_fits
 from bidsbayes.dcm.fit import CRITERIA
-from bidsbayes.reports import dcm_figures
+from bidsbayes.plotting.dcm import plot_comparison, plot_series
+from bidsbayes.plotting.network import plot_network
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
-from bidsbayes.reports.page import drawing, write_page
+from bidsbayes.reports.page import write_page
 
 _MODELS_SHOWN = 12
 _METHODS = {
@@ -42,7 +43,7 @@ _METHODS = {
 
 
 def dcm_section(fits: Sequence[DcmFit]) -> dict[str, Any]:
-    """What the ``dcm`` macro shows. Call it inside ``drawing``."""
+    """What the ``dcm`` macro shows."""
     ranked = sorted(fits, key=lambda fit: -fit.free_energy)
     table = compare_fits(ranked)
     table["relative"] = table["free_energy"] - table["free_energy"].max()
@@ -61,15 +62,15 @@ def dcm_section(fits: Sequence[DcmFit]) -> dict[str, Any]:
     models = [
         {
             "fit": fit,
-            "network": to_picture(dcm_figures.network_figure(fit.regions, fit.parameters)),
-            "series": to_picture(dcm_figures.series_figure(fit)),
+            "network": to_picture(plot_network(fit)),
+            "series": to_picture(plot_series(fit)),
             "parameters": fit.parameters.to_dict("records"),
         }
         for fit in ranked[:_MODELS_SHOWN]
     ]
     return {
         "table": table.to_dict("records"),
-        "comparison": to_picture(dcm_figures.comparison_figure(table, titles)) if len(fits) > 1 else None,
+        "comparison": to_picture(plot_comparison(table, titles)) if len(fits) > 1 else None,
         "factors": [
             [
                 f"{one.model} against {other.model}",
@@ -92,6 +93,5 @@ def _factor(nats: float) -> str:
 
 def write_dcm_report(path: Path, fits: Sequence[DcmFit], title: str) -> Path:
     """A page for fits that belong to no BIDS subject."""
-    with drawing():
-        section = dcm_section(fits)
+    section = dcm_section(fits)
     return write_page(path, "dcm.html", heading=title, section=section)

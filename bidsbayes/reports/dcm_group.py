@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bidsbayes.io.files import load_table
 from bidsbayes.io.records import read_record
-from bidsbayes.reports.canvas import WIDTH_INCHES, Picture, shortened, to_picture
+from bidsbayes.plotting.dcm import plot_comparison, plot_parameters
+from bidsbayes.plotting.group import plot_quality
+from bidsbayes.plotting.network import plot_connections
+from bidsbayes.plotting.style import SURE
+from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
-from bidsbayes.reports.dcm_figures import SURE, colour_of, comparison_figure, network_figure
-from bidsbayes.reports.page import drawing, write_page
-from bidsbayes.reports.quality import quality_figure
+from bidsbayes.reports.page import write_page
 
 _TEXT = (
     "model",
@@ -40,7 +41,7 @@ _CHANCES = {
 
 
 def dcm_group_section(path_of: Callable[[str], Path], title: str = "") -> dict[str, Any]:
-    """What the ``dcm_group`` macro shows. Call it inside ``drawing``."""
+    """What the ``dcm_group`` macro shows."""
     record = read_record(path_of("group.json"))
     tables = {
         name: load_table(path_of(f"{name}.tsv"), _TEXT) for name in record["Tables"] if name != "subjectParameters"
@@ -56,7 +57,7 @@ def dcm_group_section(path_of: Callable[[str], Path], title: str = "") -> dict[s
     for kind in ("models", "families"):
         if kind in tables:
             ranked = tables[kind].sort_values("expected", ascending=False)
-            picture = to_picture(comparison_figure(ranked, _CHANCES))
+            picture = to_picture(plot_comparison(ranked, _CHANCES))
             section["rankings"].append(
                 {"kind": kind, "rows": ranked.head(_MOST_ROWS).to_dict("records"), "picture": picture}
             )
@@ -92,8 +93,8 @@ def _of_parameters(tables: dict[str, pd.DataFrame], record: dict[str, Any]) -> d
                 "rows": shown.to_dict("records"),
                 "count": len(rows),
                 "sure": int((rows["probability"] >= SURE).sum()),
-                "intervals": _intervals_figure(shown),
-                "network": to_picture(network_figure(record["Regions"], rows, record["Connections"]))
+                "intervals": to_picture(plot_parameters(shown)),
+                "network": to_picture(plot_connections(record["Regions"], rows, record["Connections"]))
                 if drawn
                 else None,
             }
@@ -112,8 +113,10 @@ def _of_parameters(tables: dict[str, pd.DataFrame], record: dict[str, Any]) -> d
         "site_effects": parameters[of_sites & (parameters["probability"] >= SURE)].head(_MOST_ROWS).to_dict("records"),
         "sites": sites.reset_index().to_dict("records"),
         "subjects": subjects.astype({"converged": int, "flatlined": int}).to_dict("records"),
-        "quality": quality_figure(
-            subjects, {"explained_variance": "Explained variance (%)", "data_scale": "Scaling of the data"}
+        "quality": to_picture(
+            plot_quality(
+                subjects, {"explained_variance": "Explained variance (%)", "data_scale": "Scaling of the data"}
+            )
         ),
         "predictions": [
             {"covariate": name, "correlation": rows["actual"].corr(rows["predicted"])} for name, rows in predictions
@@ -121,20 +124,7 @@ def _of_parameters(tables: dict[str, pd.DataFrame], record: dict[str, Any]) -> d
     }
 
 
-def _intervals_figure(rows: pd.DataFrame) -> Picture:
-    figure = Figure(figsize=(WIDTH_INCHES, 0.6 + 0.2 * len(rows)), layout="constrained")
-    axes, colours = figure.subplots(), [colour_of(row) for _, row in rows.iterrows()]
-    axes.hlines(range(len(rows)), rows["lower"], rows["upper"], colors=colours)
-    axes.scatter(rows["mean"], range(len(rows)), c=colours, s=18)
-    axes.axvline(0, color="grey", lw=0.7)
-    axes.set_yticks(range(len(rows)), [shortened(name, 36) for name in rows["parameter"]])
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="Effect, with its 90% interval")
-    axes.spines[["top", "right"]].set_visible(False)
-    return to_picture(figure)
-
-
 def write_dcm_group_report(path: Path) -> Path:
     """A page for the tables beside it."""
-    with drawing():
-        section = dcm_group_section(path.with_name)
+    section = dcm_group_section(path.with_name)
     return write_page(path, "group.html", groups=[], selections=[], dcms=[section])

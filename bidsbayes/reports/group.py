@@ -5,33 +5,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
-from nibabel.affines import apply_affine
 
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.results import DcmGroupFolder, GroupFolder, SelectionFolder
-from bidsbayes.reports import glm_figures
-from bidsbayes.reports.canvas import BLUE, RED, WIDTH_INCHES, Picture, shortened, to_picture
+from bidsbayes.plotting.design import plot_design
+from bidsbayes.plotting.group import plot_coverage, plot_heterogeneity, plot_quality, plot_site_effects
+from bidsbayes.plotting.slices import Slicer
+from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import selection_section
 from bidsbayes.reports.dcm_group import dcm_group_section
 from bidsbayes.reports.methods import group_methods
-from bidsbayes.reports.page import drawing, write_page
-from bidsbayes.reports.quality import quality_figure
+from bidsbayes.reports.page import write_page
 from bidsbayes.reports.regional import regional_section
-from bidsbayes.reports.slices import Row, Slicer
 from bidsbayes.reports.subject import contrast_section, evidence_sections
 
 
 def write_group_report(out_dir: Path) -> Path:
     """Write ``group.html``, with every group analysis in the folder."""
-    with drawing():
-        groups = [_group_section(saved) for saved in GroupFolder.all_in(out_dir)]
-        selections = [*map(selection_section, SelectionFolder.all_in(out_dir))]
-        dcms = [dcm_group_section(saved.path, saved.entities["dcm"]) for saved in DcmGroupFolder.all_in(out_dir)]
+    groups = [_group_section(saved) for saved in GroupFolder.all_in(out_dir)]
+    selections = [*map(selection_section, SelectionFolder.all_in(out_dir))]
+    dcms = [dcm_group_section(saved.path, saved.entities["dcm"]) for saved in DcmGroupFolder.all_in(out_dir)]
     return write_page(out_dir / "group.html", "group.html", groups=groups, selections=selections, dcms=dcms)
 
 
@@ -68,18 +64,18 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
         "sites": sites.reset_index().to_dict("records"),
         "outliers": subjects[subjects["weight"] < 1].to_dict("records"),
         "left_out": load_table(file["left_out"], text=["subject", "part", "reason"]).to_dict("records"),
-        "design": to_picture(glm_figures.design_figure(design, "Subject, in order of site")),
-        "quality": quality_figure(
-            subjects,
-            {
-                "residual_ratio": "Residual variance, against the site's",
-                "mean_displacement": "Mean displacement (mm)",
-                "voxels": "Voxels",
-            },
+        "design": to_picture(plot_design(design, "Subject, in order of site")),
+        "quality": to_picture(
+            plot_quality(
+                subjects,
+                {
+                    "residual_ratio": "Residual variance, against the site's",
+                    "mean_displacement": "Mean displacement (mm)",
+                    "voxels": "Voxels",
+                },
+            )
         ),
-        "count": to_picture(
-            slicer.draw([Row("Subjects at each voxel", count, "viridis", (0, len(subjects)))], slicer.choose())
-        ),
+        "count": to_picture(plot_coverage(slicer, count, len(subjects))),
         "methods": methods,
         "references": references(methods),
     }
@@ -95,32 +91,10 @@ def _site_section(saved: GroupFolder, slicer: Slicer, label: str, section: Mappi
         read_volume(path(f"{name}_statmap.nii.gz"))
         for name in ("stat-heterogeneity", "desc-newSite_stat-probability", "desc-withoutAnySite_stat-probability")
     )
-    rows = [
-        Row("Standard deviation between sites", spread, "viridis", (0, float(np.max(spread.dataobj)) or 1)),
-        Row("Probability of exceeding the threshold at a new site", new, "inferno", (0, 1)),
-        Row("The lowest probability when any one site is left out", without, "inferno", (0, 1)),
-    ]
     peaks = load_table(path("peaks.tsv"), text=["site"])
     pooled = [read_volume(saved.contrast_file(label, kind)) for kind in ("effect", "variance")]
     return {
         "check": load_table(path("siteCheck.tsv"), text=["without_site"]).to_dict("records"),
-        "spread": to_picture(slicer.draw(rows, section["slices"])),
-        "forest": _forest_figure(peaks, *pooled) if len(peaks) else None,
+        "spread": to_picture(plot_heterogeneity(slicer, spread, new, without, section["slices"])),
+        "forest": to_picture(plot_site_effects(peaks, *pooled)) if len(peaks) else None,
     }
-
-
-def _forest_figure(peaks: pd.DataFrame, mean: Any, variance: Any) -> Picture:
-    sites, groups = list(peaks["site"].unique()), list(peaks.groupby("peak"))
-    figure = Figure(figsize=(WIDTH_INCHES, 1 + 0.22 * len(sites)), layout="constrained")
-    for axes, (_, rows) in zip(figure.subplots(1, len(groups), sharey=True, squeeze=False)[0], groups, strict=True):
-        place = rows[["x", "y", "z"]].iloc[0].to_numpy(float)
-        voxel = tuple(np.rint(apply_affine(np.linalg.inv(mean.affine), place)).astype(int))
-        axes.errorbar(
-            rows["estimate"], rows["site"].map(sites.index), xerr=1.96 * rows["sd"], fmt="s", ms=4, color=BLUE
-        )
-        axes.errorbar(mean.dataobj[voxel], len(sites), xerr=1.96 * np.sqrt(variance.dataobj[voxel]), fmt="D", color=RED)
-        axes.axvline(0, color="grey", lw=0.7)
-        axes.set_yticks(range(len(sites) + 1), [*(shortened(site, 20) for site in sites), "posterior"])
-        axes.set(title=", ".join(f"{value:.0f}" for value in place), ylim=(len(sites) + 0.6, -0.6))
-        axes.spines[["top", "right"]].set_visible(False)
-    return to_picture(figure)

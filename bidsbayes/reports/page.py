@@ -1,8 +1,6 @@
 """Filling a template, and writing the page."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +10,17 @@ from bidsbayes import __version__
 from bidsbayes.io.files import staged
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
-    """Figures made inside take users' labels as plain text."""
-    from matplotlib import rc_context
-
-    with warnings.catch_warnings(), rc_context({"text.parse_math": False, "font.size": 9}):
-        # A label in a script that the figures' font lacks is still right in the page's own text.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+@cache
+def _templates() -> Environment:
+    """It keeps the templates compiled, for every further page."""
+    return Environment(
+        loader=PackageLoader("bidsbayes.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
 
 
 def write_page(path: Path, template: str, **content: Any) -> Path:
     """Write a page that needs no other file and no network."""
-    pages = Environment(
-        loader=PackageLoader("bidsbayes.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    page = pages.get_template(template).render(version=__version__, **content)
+    page = _templates().get_template(template).render(version=__version__, **content)
     with staged() as stage:
         stage(path).write_text(page, encoding="utf-8")
     return path

@@ -11,15 +11,16 @@ from bidsbayes.io.images import read_volume
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import stem_of
 from bidsbayes.io.results import AnatomyFolder, DcmFolder, EvidenceFolder, FitFolder, report_file
-from bidsbayes.reports import glm_figures
+from bidsbayes.plotting.design import plot_convergence, plot_design
+from bidsbayes.plotting.maps import plot_any_effect, plot_contrast, plot_noise
+from bidsbayes.plotting.slices import Slicer
 from bidsbayes.reports.anatomy import anatomy_section, preprocessing_sections
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
 from bidsbayes.reports.methods import applied_threshold, first_level_methods
-from bidsbayes.reports.page import drawing, write_page
-from bidsbayes.reports.slices import Slicer
+from bidsbayes.reports.page import write_page
 
 _CLUSTERS_SHOWN = 8
 
@@ -27,14 +28,13 @@ _CLUSTERS_SHOWN = 8
 def write_subject_report(out_dir: Path, subject: str) -> Path:
     """Write ``sub-<label>.html``, which needs no other file and no network."""
     heads = AnatomyFolder.finished(out_dir, subject)
-    with drawing():
-        sections = {
-            "fits": [_fit_section(fit) for fit in FitFolder.finished(out_dir, subject)],
-            "comparisons": [*map(evidence_section, EvidenceFolder.finished(out_dir, subject))],
-            "dcms": [*map(_dcm_section, DcmFolder.finished(out_dir, subject))],
-            "heads": [anatomy_section(head) for head in heads],
-            "runs": preprocessing_sections(out_dir / f"sub-{subject}", heads),
-        }
+    sections = {
+        "fits": [_fit_section(fit) for fit in FitFolder.finished(out_dir, subject)],
+        "comparisons": [*map(evidence_section, EvidenceFolder.finished(out_dir, subject))],
+        "dcms": [*map(_dcm_section, DcmFolder.finished(out_dir, subject))],
+        "heads": [anatomy_section(head) for head in heads],
+        "runs": preprocessing_sections(out_dir / f"sub-{subject}", heads),
+    }
     return write_page(report_file(out_dir, subject), "subject.html", subject=subject, **sections)
 
 
@@ -52,7 +52,7 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
     for run in record["Runs"]:
         name = stem_of({key: value for key, value in run["Entities"].items() if key not in fit.entities}) or "run"
         design = load_design(fit.folder / run["Design"])
-        runs.append(run | {"name": name, "picture": to_picture(glm_figures.design_figure(design))})
+        runs.append(run | {"name": name, "picture": to_picture(plot_design(design))})
         for note in run["Notes"]:
             notes.setdefault(note, []).append(name)
     methods = first_level_methods(record, contrasts)
@@ -64,8 +64,8 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         "evidence": evidence_sections(fit, slicer),
         "runs": runs,
         "notes": notes,
-        "noise": to_picture(glm_figures.noise_figure(slicer, likelihood)),
-        "convergence": to_picture(glm_figures.convergence_figure(changes)) if changes else None,
+        "noise": to_picture(plot_noise(slicer, likelihood)),
+        "convergence": to_picture(plot_convergence(changes)) if changes else None,
         "methods": methods,
         "references": references(methods),
     }
@@ -86,7 +86,7 @@ def contrast_section(
     largest = clusters.groupby("class", sort=False).head(_CLUSTERS_SHOWN)
     slices = slicer.choose(largest[["x", "y", "z"]].to_numpy(float).tolist())
     kinds = ["effect", "variance", "t", "classes"] + ["joint_ppm"] * bool(sidecar.get("JointVoxels"))
-    figure = glm_figures.contrast_figure(
+    figure = plot_contrast(
         slicer,
         {kind: read_volume(fit.contrast_file(label, kind)) for kind in kinds},
         slices,
@@ -110,9 +110,7 @@ def evidence_sections(fit: FitFolder, slicer: Slicer) -> list[dict[str, Any]]:
     """What the ``evidence`` macro shows: each F contrast of a subject or a group."""
     sections = []
     for label, sidecar in fit.contrasts("F").items():
-        figure = glm_figures.any_effect_figure(
-            slicer, read_volume(fit.contrast_file(label, "ppm")), sidecar["Probability"]
-        )
+        figure = plot_any_effect(slicer, read_volume(fit.contrast_file(label, "ppm")), sidecar["Probability"])
         sections.append(sidecar | {"picture": to_picture(figure)})
     return sections
 

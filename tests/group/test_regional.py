@@ -5,8 +5,8 @@ from helpers import box
 from scipy import stats
 
 from bidsbayes.group import fit_group
+from bidsbayes.group.regional import surest_first
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.reports.regional import surest_first
 from bidsbayes.simulate.group import random_atlas, regional_subjects
 
 GRID = box(12, 12, 12)

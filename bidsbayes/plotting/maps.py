@@ -1,13 +1,11 @@
-"""The figures of a first-level report."""
+"""Figures of maps over the brain, at any level."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from nibabel import Nifti1Image
 from nibabel.affines import apply_affine
 from scipy.ndimage import uniform_filter
@@ -15,11 +13,9 @@ from scipy.special import logit, stdtrit
 
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.likelihood import Likelihood
-from bidsbayes.reports.canvas import WIDTH_INCHES, shortened
-from bidsbayes.reports.slices import Row, Slicer
+from bidsbayes.plotting.slices import Row, Slicer
 
 CLASSICAL_P = 0.001
-_MOST_LABELS = 45
 
 
 def _two_sided(cut: float, limit: float) -> ListedColormap:
@@ -36,7 +32,19 @@ def _top(values: np.ndarray, percentile: float) -> float:
     return float(np.percentile(np.abs(values[values != 0]), percentile)) if values.any() else 1.0
 
 
-def contrast_figure(
+def decided_row(effect: Nifti1Image, decided: np.ndarray, threshold: float, probability: float, unit: str = "") -> Row:
+    """The effect at the voxels ``(X, Y, Z)`` that are activated or deactivated."""
+    values = effect.get_fdata()
+    highest = max(_top(values * decided, 98), 2 * threshold)
+    title = (
+        f"Effect where it is above {threshold:g}{unit} (red) or below {-threshold:zg}{unit} (blue), with "
+        f"probability {probability:g}"
+    )
+    shown = Nifti1Image(np.where(decided, values, np.nan), effect.affine)
+    return Row(title, shown, _two_sided(threshold, highest), (-highest, highest))
+
+
+def plot_contrast(
     slicer: Slicer,
     images: Mapping[str, Nifti1Image],
     slices: Sequence[int],
@@ -52,20 +60,13 @@ def contrast_figure(
     shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
     t_cut = float(stdtrit(degrees_of_freedom, 1 - CLASSICAL_P))
     t_top, top = max(2 * t_cut, _top(t, 99.9)), _top(effect, 99.8)
-    highest = max(_top(effect * shown, 98), 2 * threshold)
 
     def image(values: np.ndarray) -> Nifti1Image:
         return Nifti1Image(values, images["effect"].affine)
 
     units = " (% signal change)" if unit else ""
     rows = [
-        Row(
-            f"Effect where it is above {threshold:g}{unit} (red) or below {-threshold:zg}{unit} (blue), with "
-            f"probability {probability:g}",
-            image(np.where(shown, effect, np.nan)),
-            _two_sided(threshold, highest),
-            (-highest, highest),
-        ),
+        decided_row(images["effect"], shown, threshold, probability, unit),
         Row(
             f"Classical t of the unsmoothed data, at p < {CLASSICAL_P} uncorrected",
             image(np.where(np.abs(t) > t_cut, t, np.nan)),
@@ -82,7 +83,7 @@ def contrast_figure(
     return slicer.draw(rows, slices)
 
 
-def evidence_figure(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: float, title: str) -> Figure:
+def plot_evidence(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: float, title: str) -> Figure:
     """A log Bayes factor, where it decides either way."""
     values, cut = log_bayes_factor.get_fdata(), float(logit(probability))
     top = max(3 * cut, _top(values, 99.8))
@@ -92,7 +93,7 @@ def evidence_figure(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: 
     return slicer.draw([row], slicer.choose([peak] if values.max() > cut else []))
 
 
-def any_effect_figure(slicer: Slicer, ppm: Nifti1Image, probability: float) -> Figure:
+def plot_any_effect(slicer: Slicer, ppm: Nifti1Image, probability: float) -> Figure:
     """An F contrast's PPM, where it passes."""
     values = ppm.get_fdata()
     shown = Nifti1Image(np.where(values > probability, values, np.nan), ppm.affine)
@@ -101,7 +102,7 @@ def any_effect_figure(slicer: Slicer, ppm: Nifti1Image, probability: float) -> F
     return slicer.draw([row], slicer.choose([peak] if values.max() > probability else []))
 
 
-def noise_figure(slicer: Slicer, likelihood: Likelihood) -> Figure:
+def plot_noise(slicer: Slicer, likelihood: Likelihood) -> Figure:
     """The noise's standard deviation and its correlation between successive scans."""
     grid, sd = likelihood.grid, likelihood.noise_sd
     top = max(0.3, _top(likelihood.autocorrelation, 99.5))
@@ -114,33 +115,6 @@ def noise_figure(slicer: Slicer, likelihood: Likelihood) -> Figure:
     return slicer.draw(rows, slicer.choose())
 
 
-def design_figure(design: pd.DataFrame, across: str = "Scan") -> Figure:
-    """The design with one line for each column, scaled to its own range, and its rows across."""
-    values = design.to_numpy(float)
-    labelled = min(len(design.columns), _MOST_LABELS)
-    height = 0.6 + 0.15 * labelled
-    figure = Figure(figsize=(WIDTH_INCHES, height))
-    axes = figure.add_axes((0.2, 0.45 / height, 0.79, 1 - 0.5 / height))
-    extent = (0.5, len(design) + 0.5, values.shape[1] - 0.5, -0.5)
-    scaled = (values / np.abs(values).max(axis=0)).T
-    axes.imshow(scaled, cmap="RdBu_r", vmin=-1.2, vmax=1.2, aspect="auto", interpolation="nearest", extent=extent)
-    rows = np.unique(np.linspace(0, values.shape[1] - 1, labelled).round().astype(int))
-    axes.set_yticks(rows, [shortened(name) for name in design.columns[rows]], fontsize=8)
-    axes.tick_params(axis="x", labelsize=8)
-    axes.set_xlabel(across, fontsize=9, labelpad=1)
-    return figure
-
-
-def convergence_figure(changes: Mapping[str, Sequence[float]]) -> Figure:
-    """How much each contrast's prior changed in each round."""
-    figure = Figure(figsize=(WIDTH_INCHES, 2.6))
-    axes = figure.add_axes((0.07, 0.18, 0.66, 0.78))
-    lines = [axes.plot(range(1, len(steps) + 1), steps, marker=".")[0] for steps in changes.values()]
-    axes.set(xlabel="Round", ylabel="Change in log strength", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.spines[["top", "right"]].set_visible(False)
-    if len(lines) <= 10:
-        figure.legend(
-            lines, [*map(shortened, changes)], loc="center left", bbox_to_anchor=(0.74, 0.55), fontsize=8, frameon=False
-        )
-    return figure
+def plot_probabilities(slicer: Slicer, maps: Mapping[str, Nifti1Image], slices: Sequence[int]) -> Figure:
+    """Maps of probabilities, by their titles, with no threshold."""
+    return slicer.draw([Row(title, image, "inferno", (0, 1)) for title, image in maps.items()], slices)

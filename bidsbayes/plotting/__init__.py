@@ -1,0 +1,8 @@
+"""Figures of results. Each function returns a matplotlib ``Figure``, and none uses pyplot or changes its settings."""
+
+from bidsbayes.plotting.dcm import plot_parameters
+from bidsbayes.plotting.network import plot_network
+from bidsbayes.plotting.ppm import plot_ppm
+from bidsbayes.plotting.regions import plot_regions
+
+__all__ = ["plot_network", "plot_parameters", "plot_ppm", "plot_regions"]

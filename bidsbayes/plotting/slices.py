@@ -1,0 +1,144 @@
+"""Rows of brain slices, with the left of the brain on the left.
+
+Voxels are drawn as they are, without interpolation, so a single slice or an oblique slab looks right too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from nibabel import Nifti1Image
+from nibabel.affines import apply_affine, voxel_sizes
+
+from bidsbayes.geometry import Domain
+from bidsbayes.plotting.style import WIDTH_INCHES, drawing
+
+N_SLICES = 7
+_STRIP_SHARE = 0.9
+_MARGIN_INCHES = 0.05
+_BAR_INCHES = 0.1
+_TITLE_INCHES = 0.26
+_TALLEST_INCHES = 2.2
+
+
+@dataclass(frozen=True)
+class Row:
+    """One map. Voxels that are NaN show the anatomy."""
+
+    title: str
+    image: Nifti1Image
+    colours: Colormap | str
+    limits: tuple[float, float]
+    ticks: dict[float, str] | None = None
+
+
+class Slicer:
+    """Draws maps that share a mask, over an underlay on a subdivision of its grid."""
+
+    def __init__(self, mask: Nifti1Image, underlay: Nifti1Image) -> None:
+        mask = nib.as_closest_canonical(mask)
+        self._affine, self._mask = mask.affine, np.asarray(mask.dataobj) > 0
+        self._underlay = np.asarray(nib.as_closest_canonical(underlay).dataobj)
+        self._zoom = np.array(self._underlay.shape) // self._mask.shape
+        voxels = np.argwhere(self._mask)
+        self._start, self._stop = voxels.min(axis=0), voxels.max(axis=0) + 1
+        extent = self._stop - self._start
+        self._axis = int(np.argmin(extent)) if extent[:2].min() < min(3, extent[2]) else 2
+
+    def choose(self, peaks: Sequence[Sequence[float]] = ()) -> list[int]:
+        """Slices through the first peaks (in mm), then through the widest gaps between those."""
+        first, last = (int(end) for end in np.percentile(np.nonzero(self._mask)[self._axis], [2, 98]).round())
+        chosen: list[int] = []
+        for peak in peaks:
+            index = round(apply_affine(np.linalg.inv(self._affine), peak)[self._axis])
+            if len(chosen) < N_SLICES - 2 and all(abs(index - other) > 1 for other in chosen):
+                chosen.append(index)
+        if not chosen:
+            return sorted({round(value) for value in np.linspace(first - 0.5, last + 0.5, N_SLICES + 2)[1:-1]})
+        while len(chosen) < min(N_SLICES, last - first + 1):
+            edges = sorted({min(first, *chosen) - 1, max(last, *chosen) + 1, *chosen})
+            widest = int(np.argmax(np.diff(edges)))
+            chosen.append((edges[widest] + edges[widest + 1]) // 2)
+        return sorted(chosen)
+
+    @drawing()
+    def draw(self, rows: Sequence[Row], slices: Sequence[int]) -> Figure:
+        """A figure with one strip of slices, and one colour bar, for each row."""
+        across_mm, up_mm = np.delete((self._stop - self._start + 2) * voxel_sizes(self._affine), self._axis)
+        aspect = across_mm * len(slices) / up_mm
+        height = min(WIDTH_INCHES * _STRIP_SHARE / aspect, _TALLEST_INCHES)
+        width = height * aspect
+        n_columns = 2 if width / WIDTH_INCHES < _STRIP_SHARE / 2 - 0.05 else 1
+        total_height = ceil(len(rows) / n_columns) * (height + _TITLE_INCHES) + _TITLE_INCHES
+
+        # Everything is placed in inches on one panel, since making panels and their ticks costs more than the slices.
+        figure = Figure(figsize=(WIDTH_INCHES, total_height), facecolor="black")
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH_INCHES), ylim=(0, total_height))
+        axes.set_axis_off()
+        anatomy = self._strip(self._underlay, slices, self._zoom, 0)
+        for number, row in enumerate(rows):
+            line, column = divmod(number, n_columns)
+            left = _MARGIN_INCHES + column * WIDTH_INCHES / 2
+            bottom = total_height - (line + 1) * (height + _TITLE_INCHES)
+            place: dict[str, Any] = {"extent": (left, left + width, bottom, bottom + height), "aspect": "auto"}
+            axes.imshow(anatomy, "gray", vmin=0, vmax=300, interpolation="bilinear", **place)
+            values = np.where(self._mask, np.asarray(nib.as_closest_canonical(row.image).dataobj), np.nan)
+            overlay = self._strip(values, slices, np.ones(3, int), np.nan)
+            axes.imshow(overlay, row.colours, Normalize(*row.limits), interpolation="nearest", label=row.title, **place)
+            size = 10 if n_columns == 1 else 8.5
+            axes.text(left + 0.03, bottom + height + 0.04, row.title, color="white", fontsize=size)
+            _colour_bar(axes, row, left + width + 0.07, bottom + 0.06, height - 0.12)
+        self._label_slices(axes, slices, width)
+        return figure
+
+    def _label_slices(self, axes: Axes, slices: Sequence[int], width: float) -> None:
+        """Each slice's coordinate, and which side is which."""
+        small = {"color": "white", "fontsize": 8}
+        centre = (self._start + self._stop - 1) / 2
+        for number, index in enumerate(slices):
+            centre[self._axis] = index
+            label = f"{'xyz'[self._axis]} = {apply_affine(self._affine, centre)[self._axis]:z.0f}"
+            axes.text(_MARGIN_INCHES + width * (number + 0.5) / len(slices), 0.08, label, small, ha="center")
+        for edge, side in zip((0.08, width - 0.08), "LR" if self._axis else "PA", strict=True):
+            axes.text(edge, 0.08, side, small)
+
+    def _strip(self, volume: np.ndarray, slices: Sequence[int], zoom: np.ndarray, blank: float) -> np.ndarray:
+        box = volume[tuple(slice(*ends) for ends in zip(self._start * zoom, self._stop * zoom, strict=True))]
+        margins = [(step, step) for step in np.delete(zoom, self._axis)]
+        offsets = (np.array(slices) - self._start[self._axis]) * zoom[self._axis]
+        tiles = [np.pad(box.take(offset, self._axis), margins, constant_values=blank) for offset in offsets]
+        return np.concatenate(tiles).T[::-1]
+
+
+def _colour_bar(axes: Axes, row: Row, left: float, bottom: float, height: float) -> None:
+    low, high = row.limits
+    right = left + _BAR_INCHES
+    ramp = np.linspace(1, 0, 256)[:, None]
+    axes.imshow(
+        ramp, row.colours, extent=(left, right, bottom, bottom + height), aspect="auto", interpolation="nearest"
+    )
+    ticks = row.ticks
+    if ticks is None:
+        round_values = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+        ticks = {value: f"{value:z.4g}".replace("-", "\N{MINUS SIGN}") for value in round_values}
+    for value, label in ticks.items():
+        share = (value - low) / ((high - low) or 1)
+        if -1e-6 < share < 1 + 1e-6:
+            level = bottom + share * height
+            axes.add_artist(Line2D([right, right + 0.04], [level, level], color="white", lw=0.8))
+            axes.text(right + 0.08, level, label, color="white", fontsize=7.5, va="center_baseline")
+
+
+def cluster_centres(domain: Domain, selected: np.ndarray) -> list[list[float]]:
+    """The centres in mm of the largest clusters of ``(N,)`` selected places, largest first."""
+    clusters = domain.clusters(selected)
+    largest = np.argsort(-np.bincount(clusters)[1:], kind="stable")[:N_SLICES] + 1
+    return [domain.positions[clusters == number].mean(axis=0).tolist() for number in largest]
