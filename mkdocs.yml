@@ -14,7 +14,6 @@ plugins:
         python:
           options:
             docstring_style: numpy
-            docstring_options: {warnings: false}
             heading_level: 3
             show_root_heading: true
             show_source: false

@@ -18,7 +18,8 @@ class BiasField:
 
     Parameters
     ----------
-    low, high : (3,) the box's corners in mm
+    low, high : ndarray
+        ``(3,)`` the box's corners in mm.
     """
 
     def __init__(self, low: Array, high: Array) -> None:
@@ -41,7 +42,9 @@ class BiasField:
 
     def update(self, slope: Array, curvature: Array, affine: Array) -> None:
         """A Newton step, from the log likelihood's ``(X, Y, Z)`` derivatives in the log gain; then MacKay's update."""
-        bases, size, weight = self._bases(slope.shape, affine), self.weights.size, np.linalg.det(affine) / 27
+        bases = self._bases(slope.shape, affine)
+        size = self.weights.size
+        weight = np.linalg.det(affine) / 27
         pairs = _contract(curvature, [(basis[:, :, None] * basis[:, None]).reshape(len(basis), -1) for basis in bases])
         hessian = pairs.reshape(np.repeat(self.weights.shape, 2)).transpose(0, 2, 4, 1, 3, 5).reshape(size, size)
         precision = self.stiffness * self._roughness + 1e-3

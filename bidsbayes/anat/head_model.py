@@ -54,9 +54,12 @@ class HeadModel:
 
     Attributes
     ----------
-    log_gain : what each channel is multiplied by to correct it and put WM near one, in the aligned space
-    agreement : the correlation, in the brain, of the corrected T1w with what the warped prior predicts
-    converged : whether the last rounds changed the log likelihood by under 0.005 nats for each sample
+    log_gain : Volume
+        What each channel is multiplied by to correct it and put WM near one, in the aligned space.
+    agreement : float
+        The correlation, in the brain, of the corrected T1w with what the warped prior predicts.
+    converged : bool
+        Whether the last rounds changed the log likelihood by under 0.005 nats for each sample.
     """
 
     warp: Warp
@@ -64,6 +67,10 @@ class HeadModel:
     mixture: Mixture
     agreement: float
     converged: bool
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<HeadModel | agreement {self.agreement:.2f}, {state}>"
 
 
 def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | None) -> HeadModel:
@@ -81,7 +88,8 @@ def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | No
     shape, affine = brain_grid(template.prior, _LEVELS[0][0], _MARGIN_MM)
     displacement = Volume(np.zeros((*shape, 3)), affine)
     fields = [BiasField(*displacement.corners[[0, -1]]) for _ in channels]
-    mixture, energies = None, []
+    mixture = None
+    energies = []
     for spacing, rounds, fluid, elastic in _LEVELS:
         shape, affine = brain_grid(template.prior, spacing, _MARGIN_MM)
         displacement = Volume(displacement.at(grid_points(shape, affine)).reshape(*shape, 3), affine)
@@ -92,7 +100,8 @@ def fit_head(channels: Sequence[Volume], template: Template, n_threads: int | No
         brain = template.prior.like(template.prior.flat[:, :CSF])
         for _ in range(rounds):
             prior = template.prior.at(displacement.points + displacement.flat, n_threads)
-            targets, prior = prior[:, :CSF].copy(), prior[inside]
+            targets = prior[:, :CSF].copy()
+            prior = prior[inside]
             if mixture is None:
                 mixture = _start(raw, prior, fields)
             corrected = raw * np.exp(np.column_stack([field.on(shape, affine)[inside] for field in fields]))

@@ -22,7 +22,8 @@ def smooth_labels(local: Array, sizes: Array, n_threads: int | None) -> Array:
     coupling = _SAME * np.eye(OTHER + 1, dtype=np.float32)
     for pair in ((WM, OTHER), (GM, OTHER), (WM, CSF)):
         coupling[pair] = coupling[pair[::-1]] = -_APART * (1 if pair[1] == OTHER else 0.3)
-    posterior, weights = local.copy(), np.minimum(1 / sizes, 1).astype(np.float32)
+    posterior = local.copy()
+    weights = np.minimum(1 / sizes, 1).astype(np.float32)
     # Every other slab at a time, so that no thread reads what another is writing.
     slabs = [slice(rows.start, rows.stop + 2) for rows in blocks(len(local) - 2, _SLAB)]
     for half in range(2 * _SWEEPS):
@@ -71,7 +72,8 @@ def filled(mask: Array) -> Array:
 def likeliest(tissues: Array) -> Array:
     """Labels from ``(X, Y, Z, 3)`` probabilities: one more than the likeliest tissue's index, or zero for the rest."""
     grey, white, fluid = np.moveaxis(tissues, 3, 0)
-    best, labels = 1 - grey - white - fluid, np.zeros(grey.shape, np.uint8)
+    best = 1 - grey - white - fluid
+    labels = np.zeros(grey.shape, np.uint8)
     for label, probability in enumerate((grey, white, fluid), start=1):
         labels[probability > best] = label
         best = np.maximum(best, probability)

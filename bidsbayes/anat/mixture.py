@@ -21,7 +21,8 @@ _GREY_SHARES = np.arange(1, 6) / 6
 _OUTSIDE = (BONE, BONE, SOFT, SOFT, SOFT, SOFT, AIR, AIR)
 _LEAST_SD = 0.008
 # The chances that a brain voxel is exactly zero, as masked voxels are, and that it fits none of its Gaussians.
-_MASKED, _OUTLIER = 1e-8, 1e-6
+_MASKED = 1e-8
+_OUTLIER = 1e-6
 
 
 def _recipes() -> tuple[Array, Array]:
@@ -59,11 +60,15 @@ class Mixture:
     weights: Array
     masked: Array
 
+    def __repr__(self) -> str:
+        return f"<Mixture | {len(self.weights)} Gaussians, {self.means.shape[1]} channels>"
+
     @classmethod
     def guess(cls, intensities: Array, prior: Array) -> Mixture:
         """A start, from ``(N, C)`` intensities and their ``(N, 6)`` prior probabilities."""
         seen = intensities.min(axis=1) > 0
-        values, weights = intensities[seen], prior[seen] ** 3 + 1e-9
+        values = intensities[seen]
+        weights = prior[seen] ** 3 + 1e-9
         places = [(GM, 0.5), (WM, 0.6), (CSF, 0.3)]
         for kind in dict.fromkeys(_OUTSIDE):
             places += [(kind, (index + 0.5) / _OUTSIDE.count(kind)) for index in range(_OUTSIDE.count(kind))]
@@ -95,7 +100,8 @@ class Mixture:
         """A step of expectation maximisation, given each class's expected count in each bin."""
         offsets, densities, precisions = self._gaussians
         shares = densities * ((counts[1:] / (densities @ _MEMBERS)) @ _MEMBERS.T)
-        totals, channels = shares.sum(axis=0) + 1e-3, self.means.shape[1]
+        totals = shares.sum(axis=0) + 1e-3
+        channels = self.means.shape[1]
         weights = totals * np.einsum("gii->g", precisions)
         normal = _RECIPES.T @ (weights[:, None] * _RECIPES)
         shift = np.einsum("bg,bgi->gi", shares, offsets) / totals[:, None]

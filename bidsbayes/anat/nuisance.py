@@ -17,9 +17,12 @@ def confounds_table(
 
     Parameters
     ----------
-    motion : (T, 6)
-    series : (T, N) the brain's voxels
-    tissues : (N, 3) their probabilities of GM, WM and CSF, if these are known
+    motion : ndarray
+        ``(T, 6)``.
+    series : ndarray
+        ``(T, N)`` the brain's voxels.
+    tissues : ndarray or None
+        ``(N, 3)`` their probabilities of GM, WM and CSF, if these are known.
     """
     table = pd.DataFrame(motion, columns=list(MOTION))
     table = table.join(table.diff().add_suffix("_derivative1"))

@@ -29,7 +29,8 @@ class Segmentation:
 
     Attributes
     ----------
-    tissues : the probabilities of GM, WM and CSF
+    tissues : Volume
+        The probabilities of GM, WM and CSF.
     """
 
     t1w: Volume
@@ -37,6 +38,11 @@ class Segmentation:
     tissues: Volume
     head: HeadModel
     template: Template
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        volumes = ", ".join(f"{name} {size:.0f} ml" for name, size in self.volumes.items())
+        return f"<Segmentation | {volumes}, {state}>"
 
     @property
     def converged(self) -> bool:
@@ -69,7 +75,8 @@ class Segmentation:
     @cached_property
     def bias_field(self) -> Nifti1Image:
         """The field that multiplied the T1w. It is about one in the brain."""
-        field, matrix = self.head.log_gain, self.warp.matrix @ self.t1w.affine
+        field = self.head.log_gain
+        matrix = self.warp.matrix @ self.t1w.affine
         slabs = [
             field.at(grid_points((1, *self.t1w.shape[1:]), matrix @ from_matvec(np.eye(3), [index, 0, 0])))[:, 0]
             for index in range(self.t1w.shape[0])
@@ -111,13 +118,29 @@ def segment(
 
     Parameters
     ----------
-    t1w : a 3D image in any orientation, whole or skull-stripped
-    t2w : the same head's T2w, on any grid, as a second channel. It is registered to the T1w.
-    template : default: ICBM152 2009a, as nilearn ships it
+    t1w : Nifti1Image or path
+        A 3D image in any orientation, whole or skull-stripped.
+    t2w : Nifti1Image or path or None
+        The same head's T2w, on any grid, as a second channel. It is registered to the T1w.
+    template : Template or None
+        The tissue priors (default: ICBM152 2009a, as nilearn ships it).
+    n_threads : int or None
+        The default is every core that the process may use.
+
+    Returns
+    -------
+    Segmentation
+        The tissues, the bias field and the warp to the template.
 
     Raises
     ------
-    InputError : if the head cannot be aligned
+    InputError
+        If the head cannot be aligned.
+
+    Examples
+    --------
+    >>> head = segment("sub-01_T1w.nii.gz")
+    >>> head.probabilities["GM"].to_filename("grey.nii.gz")
     """
     with opened(t1w, "The T1w") as image:
         grid = MaskedGrid.of(image)
@@ -164,7 +187,8 @@ def _checked(image: Nifti1Image, kind: str) -> Volume:
 
 def _classify_voxels(channels: list[Volume], head: HeadModel, template: Template, n_threads: int | None) -> Volume:
     """The probabilities of GM, WM and CSF. Only the box that could hold brain is visited."""
-    image, prior = channels[0], template.prior
+    image = channels[0]
+    prior = template.prior
     possible = prior.points[prior.flat[:, : CSF + 1].sum(axis=1) > 0.02][::7]
     voxels = transformed(np.linalg.inv(image.affine), head.warp.to_subject(possible))
     low = np.clip(voxels.min(axis=0) - 2, 0, np.subtract(image.shape, 1)).astype(int)

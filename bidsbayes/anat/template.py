@@ -49,6 +49,9 @@ class Template:
     name: str
     prior: Volume
 
+    def __repr__(self) -> str:
+        return f"<Template | {self.name}>"
+
     @classmethod
     def default(cls) -> Template:
         """From the ICBM152 2009a maps that nilearn ships (Fonov et al. 2011, NeuroImage 54:313)."""

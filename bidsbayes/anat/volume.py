@@ -52,6 +52,9 @@ class Volume:
         values = np.ascontiguousarray(self.values, np.float32)
         object.__setattr__(self, "values", values.reshape(*values.shape[:3], -1))
 
+    def __repr__(self) -> str:
+        return f"<Volume | {self.shape} voxels, {self.values.shape[3]} channels>"
+
     @classmethod
     def of(cls, image: Nifti1Image) -> Volume:
         """An image's values, with zero where they are not finite."""
@@ -86,10 +89,8 @@ class Volume:
 
     def at(self, points: Array, n_threads: int | None = 1) -> Array:
         """Trilinear values ``(N, C)`` at points in mm."""
-        points, out = (
-            np.ascontiguousarray(points, np.float32),
-            np.empty((len(points), self.values.shape[3]), np.float32),
-        )
+        points = np.ascontiguousarray(points, np.float32)
+        out = np.empty((len(points), self.values.shape[3]), np.float32)
         fill = partial(_interpolate, self.values, self._to_voxels)
         thread_map(lambda rows: fill(points[rows], out[rows]), blocks(len(points), _POINTS), n_threads)
         return out
@@ -106,7 +107,8 @@ class Volume:
 
     def smoothed(self, sd: float, spacing: float = 0.0) -> Volume:
         """Blurred by a Gaussian of ``sd`` mm, keeping only voxels that are about ``spacing`` mm apart."""
-        sizes, values = voxel_sizes(self.affine), self.values
+        sizes = voxel_sizes(self.affine)
+        values = self.values
         strides = np.maximum(np.floor(spacing / sizes + 0.25), 1).astype(int)
         for length, size, stride in zip(self.shape, sizes, strides, strict=True):
             # Each product takes the first axis and makes it the last.

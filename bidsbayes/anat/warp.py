@@ -19,6 +19,9 @@ class Warp:
     matrix: np.ndarray
     displacement: Volume
 
+    def __repr__(self) -> str:
+        return f"<Warp | affine, and displacements on {self.displacement.shape} voxels>"
+
     def to_template(self, points: np.ndarray) -> np.ndarray:
         """The template's points for ``(N, 3)`` of the subject's."""
         aligned = transformed(self.matrix, points)
@@ -26,7 +29,8 @@ class Warp:
 
     def to_subject(self, points: np.ndarray) -> np.ndarray:
         """The subject's points for ``(N, 3)`` of the template's, by damped fixed-point iteration."""
-        aligned, pending = points - self.displacement.at(points), np.arange(len(points))
+        aligned = points - self.displacement.at(points)
+        pending = np.arange(len(points))
         for _ in range(_INVERSION_ROUNDS):
             guess = aligned.take(pending, axis=0)
             miss = points.take(pending, axis=0) - guess - self.displacement.at(guess)
@@ -46,7 +50,8 @@ class Warp:
 
     def unfolded(self) -> Warp:
         """The warp, smoothed where it comes near to folding."""
-        warp, spacing = self, self.displacement.affine[0, 0]
+        warp = self
+        spacing = self.displacement.affine[0, 0]
         while (tight := warp.volume_ratios < _LEAST_VOLUME_RATIO).any():
             field = warp.displacement
             share = np.minimum(40 * field.like(tight).smoothed(1.2 * spacing).flat, 1)

@@ -48,7 +48,8 @@ def blocks(length: int, size: int) -> list[slice]:
 
 def process_map(function: Callable[[Any], Any], items: Sequence[Any], n_processes: int | None) -> list[Any]:
     """Map work that holds the interpreter's lock, in order, over processes if there is more than one."""
-    workers, alone = min(n_processes or available_cores(), len(items)), partial(_without_blas_threads, function)
+    workers = min(n_processes or available_cores(), len(items))
+    alone = partial(_without_blas_threads, function)
     if workers < 2:
         return alone(items)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("forkserver")) as pool:

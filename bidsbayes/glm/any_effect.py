@@ -22,9 +22,12 @@ class AnyEffect:
 
     Attributes
     ----------
-    log_bayes_factors, probabilities : (N,) for any of its effects, against none
-    lengths : (N,) of the vector of its standardised local estimates
-    largest_sd : (N,) the largest standard error of the local estimate of any of its rows, in the data's units
+    log_bayes_factors, probabilities : ndarray
+        ``(N,)`` for any of its effects, against none.
+    lengths : ndarray
+        ``(N,)`` of the vector of its standardised local estimates.
+    largest_sd : ndarray
+        ``(N,)`` the largest standard error of the local estimate of any of its rows, in the data's units.
     """
 
     grid: Domain
@@ -32,6 +35,9 @@ class AnyEffect:
     probabilities: Array
     lengths: Array
     largest_sd: Array
+
+    def __repr__(self) -> str:
+        return f"<AnyEffect | {self.grid.size:,} voxels, {np.sum(self.probabilities > 0.95):,} above 0.95>"
 
     @property
     def log_bayes_factor(self) -> nib.Nifti1Image:
@@ -69,8 +75,10 @@ def any_effect(
 
     Parameters
     ----------
-    scores : (K, N) independent standard normals where there is no effect
-    largest_error : (N,) the largest standard error of the contrast's rows
+    scores : ndarray
+        ``(K, N)`` independent standard normals where there is no effect.
+    largest_error : ndarray
+        ``(N,)`` the largest standard error of the contrast's rows.
     """
     with serial_blas():
         around = Neighbourhoods(grid.graph, null_maps, "global" if prior == "flat" else prior)
@@ -87,10 +95,12 @@ def any_effect(
 
 def _share_present(log_factors: Array, weights: Array) -> float:
     """The likeliest share of the voxels of real lumps that have an effect, with one more voxel of each kind."""
-    log_factors, weights = log_factors[weights > 0], weights[weights > 0]
+    log_factors = log_factors[weights > 0]
+    weights = weights[weights > 0]
 
     def cost(share: float) -> float:
-        present, absent = np.log(share), np.log1p(-share)
+        present = np.log(share)
+        absent = np.log1p(-share)
         return -(weights @ np.logaddexp(present + log_factors, absent) + present + absent)
 
     return float(minimize_scalar(cost, bounds=(1e-6, 1 - 1e-6)).x)

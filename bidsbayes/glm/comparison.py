@@ -17,6 +17,7 @@ from bidsbayes.glm.likelihood import Likelihood, common_grid_of
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.covariates import redundant_columns
 from bidsbayes.inputs.choices import PriorName
+from bidsbayes.inputs.errors import listing
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_from_information
 
 Array = np.ndarray
@@ -31,6 +32,9 @@ class DesignComparison:
     grid: Domain
     evidence: dict[str, Evidence]
     nested: dict[tuple[str, str], Array]
+
+    def __repr__(self) -> str:
+        return f"<DesignComparison | {listing(self.evidence, 3)}; {self.grid.size:,} voxels>"
 
 
 def compare_designs(
@@ -47,9 +51,17 @@ def compare_designs(
 
     Parameters
     ----------
-    runs : each run's grid and ``(T, N)`` series
-    regressors : for each model, a table for each run. Runs share the effects of columns with one name.
-    nuisance : for each run, the columns that every model has
+    runs : Iterable[tuple[Domain, ndarray]]
+        Each run's grid and ``(T, N)`` series.
+    regressors : Mapping[str, Sequence[DataFrame]]
+        For each model, a table for each run. Runs share the effects of columns with one name.
+    nuisance : sequence of DataFrame
+        For each run, the columns that every model has.
+
+    Returns
+    -------
+    DesignComparison
+        Each model's evidence, at each voxel and in total.
     """
     with serial_blas():
         stacked = pd.concat({name: pd.concat(tables, ignore_index=True) for name, tables in regressors.items()}, axis=1)
@@ -63,7 +75,8 @@ def compare_designs(
         owners = stacked.columns.get_level_values(0)
         columns = {name: _beyond(matrix, [], np.flatnonzero(owners == name).tolist()) for name in regressors}
 
-        fits, loadings = [], []
+        fits = []
+        loadings = []
         for (grid, series), part, basis in zip(runs, parts, bases, strict=True):
             span = orth(part / np.maximum(lengths, 1e-300), 1e-6)
             design = pd.DataFrame(np.hstack([span, basis])).rename(columns=str)
@@ -105,7 +118,8 @@ def _beyond(matrix: Array, given: list[int], candidates: list[int]) -> list[int]
 
 def _scores(fits: Sequence[Likelihood], loadings: Sequence[Array], test: _Test, n_threads: int | None) -> Array:
     """The scores ``(K, N)`` of the tested columns, pooled over runs, with the given ones marginalised."""
-    (tested, given), size = test, fits[0].estimate.shape[1]
+    tested, given = test
+    size = fits[0].estimate.shape[1]
 
     def of_block(block: slice) -> Array:
         joint = np.zeros((block.stop - block.start, len(tested + given), len(tested + given) + 1))

@@ -27,6 +27,9 @@ class Design:
     effects: tuple[str, ...]
     notes: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        return f"<Design | {listing(self.effects, 3)}; {len(self.matrix):,} scans, {self.matrix.shape[1]} columns>"
+
 
 def response(
     onsets: np.ndarray,
@@ -133,11 +136,25 @@ def make_design(
 
     Parameters
     ----------
-    events : ``onset`` and ``duration`` in seconds, and ``trial_type``
-    start_time : when the first scan is taken to be acquired, in seconds (default: half a repetition time)
-    hrf : ``"derivative"`` adds the temporal derivative as nuisance, and ``"dispersion"`` both derivatives
-    confounds : (T, C) nuisance regressors; any that the others already span are left out
-    censored : (T,) bool; each such scan gets its own column, which removes it and keeps the time axis
+    events : DataFrame
+        ``onset`` and ``duration`` in seconds, and ``trial_type``.
+    start_time : float or None
+        When the first scan is taken to be acquired, in seconds (default: half a repetition time).
+    hrf : str
+        ``"derivative"`` adds the temporal derivative as nuisance, and ``"dispersion"`` both derivatives.
+    confounds : DataFrame or None
+        ``(T, C)`` nuisance regressors; any that the others already span are left out.
+    censored : ndarray or None
+        ``(T,)`` bool; each such scan gets its own column, which removes it and keeps the time axis.
+
+    Returns
+    -------
+    Design
+        The ``matrix``, and the names of its ``effects``.
+
+    Examples
+    --------
+    >>> design = make_design(pd.read_table("events.tsv"), n_scans=110, repetition_time=2.0)
     """
     times = (repetition_time / 2 if start_time is None else start_time) + repetition_time * np.arange(n_scans)
     censored = np.zeros(n_scans, bool) if censored is None else np.asarray(censored, bool)

@@ -55,6 +55,8 @@ class Estimate(Description):
         means, variances = (
             np.stack(arrays) for arrays in zip(*(p.moments(likelihood_of) for p in self.parts), strict=True)
         )
-        design, rows, weights = np.array(self.design), np.array(self.rows), 1 / variances[..., 0, 0].astype(float)
+        design = np.array(self.design)
+        rows = np.array(self.rows)
+        weights = 1 / variances[..., 0, 0].astype(float)
         solved = rows @ np.linalg.inv(np.einsum("un,ui,uj->nij", weights, design, design, optimize=True))
         return np.einsum("nqi,ni->nq", solved, (weights * means[..., 0]).T @ design), solved @ rows.T

@@ -19,7 +19,7 @@ from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
-from bidsbayes.inputs.errors import InputError, suggest
+from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.images import ImageLike, load_image, opened, peek_image
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_of
@@ -47,6 +47,9 @@ class GlmFit:
     def __post_init__(self) -> None:
         check_prior(self.prior, self.ppm)
 
+    def __repr__(self) -> str:
+        return f"<GlmFit | {listing(self.effects, 3)}; {self.likelihood.grid.size:,} voxels, {self.prior} prior>"
+
     @property
     def effects(self) -> tuple[str, ...]:
         """The names that a contrast may use."""
@@ -58,7 +61,17 @@ class GlmFit:
         return self.likelihood.grid.mask_image()
 
     def contrast(self, contrast: ContrastLike) -> ContrastMaps:
-        """The posterior of an expression such as ``"a - b"``, a mapping of names to weights, or weights."""
+        """The posterior of an expression such as ``"a - b"``, a mapping of names to weights, or weights.
+
+        Returns
+        -------
+        ContrastMaps
+
+        Examples
+        --------
+        >>> fit.contrast("face - house")
+        >>> fit.contrast({"face": 1, "house": -1})
+        """
         return self.maps_of(self.likelihood.of_contrast(contrast_weights(contrast, self.effects)))
 
     @cached_property
@@ -79,7 +92,16 @@ class GlmFit:
         return self.likelihood.grid.image(around.any_effect(self._scores(rows)))
 
     def any_effect(self, *contrasts: ContrastLike) -> AnyEffect:
-        """The F contrast of these rows: where any of them is not zero."""
+        """The F contrast of these rows: where any of them is not zero.
+
+        Returns
+        -------
+        AnyEffect
+
+        Examples
+        --------
+        >>> fit.any_effect("face", "house").ppm
+        """
         rows = np.array([contrast_weights(contrast, self.effects) for contrast in contrasts])
         least_precision = np.min([self.likelihood.of_contrast(row).precision for row in rows], axis=0)
         return self.any_effect_of(self._scores(independent_rows(rows)), least_precision**-0.5)
@@ -109,7 +131,8 @@ class GlmFit:
 
     def any_effect_of(self, scores: np.ndarray, largest_error: np.ndarray) -> AnyEffect:
         """An F contrast, from its ``(K, N)`` scores and the largest standard error ``(N,)`` of its rows."""
-        grid, nulls = self.likelihood.grid, self.likelihood.null_maps
+        grid = self.likelihood.grid
+        nulls = self.likelihood.null_maps
         return any_effect(
             grid, scores, largest_error, nulls, prior=self.prior, ppm=self.ppm, seed=self.seed, n_threads=self.n_threads
         )
@@ -136,17 +159,40 @@ def fit_glm(
 
     Parameters
     ----------
-    bold : a 4D image, or a list of runs on one grid
-    design : one row for each scan and one named column for each regressor, or a list with one for each run
-    mask : a 3D image on the same grid. Voxels that are constant or not finite are always left out.
-    effects : the columns that contrasts may name (default: all). The others are each run's own nuisance.
-    prior : ``"adaptive"``, ``"tissue"``, ``"laplacian"``, ``"global"`` or ``"flat"``
-    ppm : ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is
-    tissues : for the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid
-    ar_order : the order of the noise's autoregression; 0 is ordinary least squares
-    inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
-    seed : the same seed gives the same maps, with any number of threads
-    n_threads : default: every core that the process may use
+    bold : Nifti1Image or path, or a list of them
+        A 4D image, or a list of runs on one grid.
+    design : DataFrame, or a list of them
+        One row for each scan and one named column for each regressor, or a list with one for each run.
+    mask : Nifti1Image or path or None
+        A 3D image on the same grid. Voxels that are constant or not finite are always left out.
+    effects : sequence of str or None
+        The columns that contrasts may name (default: all). The others are each run's own nuisance.
+    prior : str
+        ``"adaptive"``, ``"tissue"``, ``"laplacian"``, ``"global"`` or ``"flat"``.
+    ppm : str
+        ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is.
+    tissues : list of Nifti1Image or path
+        For the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid.
+    ar_order : int
+        The order of the noise's autoregression; 0 is ordinary least squares.
+    inference : str
+        ``"mcmc"`` samples each contrast's map, with the prior's strength unknown; ``"vb"`` learns that strength.
+    n_draws : int
+        How many draws ``"mcmc"`` takes.
+    seed : int
+        The same seed gives the same maps, with any number of threads.
+    n_threads : int or None
+        The default is every core that the process may use.
+
+    Returns
+    -------
+    GlmFit
+        The runs' pooled likelihood. Ask it for contrasts.
+
+    Examples
+    --------
+    >>> fit = fit_glm("bold.nii.gz", design.matrix, mask="mask.nii.gz", effects=design.effects)
+    >>> fit.contrast("face - house").ppm(0.1).to_filename("ppm.nii.gz")
     """
     check_prior(prior, ppm)
     sampler = Sampler.of(inference, n_draws, seed, n_threads)

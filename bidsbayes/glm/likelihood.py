@@ -9,7 +9,7 @@ import numpy as np
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.geometry import Domain
 from bidsbayes.inference.batched import packed_index, solve_packed
-from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.errors import InputError, listing
 from bidsbayes.spatial import MapLikelihood
 
 
@@ -19,11 +19,16 @@ class Likelihood:
 
     Attributes
     ----------
-    estimate : (K, N) generalised least squares estimates
-    covariance : (K (K + 1) / 2, N) their covariance, as the lower triangle in ``np.tril_indices`` order
-    null_maps : (S, N) standardised estimates of regressors that have no effect
-    noise_sd, autocorrelation : (N,) the noise's standard deviation, and its correlation at lag one
-    degrees_of_freedom : scans less design columns, summed over runs
+    estimate : ndarray
+        ``(K, N)`` generalised least squares estimates.
+    covariance : ndarray
+        ``(K (K + 1) / 2, N)`` their covariance, as the lower triangle in ``np.tril_indices`` order.
+    null_maps : ndarray
+        ``(S, N)`` standardised estimates of regressors that have no effect.
+    noise_sd, autocorrelation : ndarray
+        ``(N,)`` the noise's standard deviation, and its correlation at lag one.
+    degrees_of_freedom : int
+        Scans less design columns, summed over runs.
     """
 
     grid: Domain
@@ -34,6 +39,9 @@ class Likelihood:
     noise_sd: np.ndarray
     autocorrelation: np.ndarray
     degrees_of_freedom: int
+
+    def __repr__(self) -> str:
+        return f"<Likelihood | {listing(self.effects, 3)}; {self.grid.size:,} voxels, {len(self.null_maps)} null maps>"
 
     def of_contrast(self, weights: np.ndarray) -> MapLikelihood:
         """The likelihood of one weighted sum of the effects, the others marginalised."""
@@ -99,10 +107,13 @@ def pool_likelihoods(
     def pool_block(block: slice) -> list[np.ndarray]:
         width = block.stop - block.start
         precision = np.zeros((len(names) * (len(names) + 1) // 2, width))
-        information, nulls = np.zeros((len(names), width)), np.zeros((n_nulls, width))
-        noise, total_weight = np.zeros((2, width)), np.zeros(width)
+        information = np.zeros((len(names), width))
+        nulls = np.zeros((n_nulls, width))
+        noise = np.zeros((2, width))
+        total_weight = np.zeros(width)
         for run, voxels in zip(runs, shared, strict=True):
-            chosen, size = voxels[block], len(run.effects)
+            chosen = voxels[block]
+            size = len(run.effects)
             covariance, estimate = (
                 array.take(chosen, axis=1).astype(float) for array in (run.covariance, run.estimate)
             )

@@ -17,13 +17,17 @@ def sham_regressors(
 
     Parameters
     ----------
-    basis : (T, P) orthonormal columns that span the design
-    estimator : (T, K) the weights that give each effect's estimate from a typical voxel's series
-    noise : (T,) that voxel's autocorrelation
+    basis : ndarray
+        ``(T, P)`` orthonormal columns that span the design.
+    estimator : ndarray
+        ``(T, K)`` the weights that give each effect's estimate from a typical voxel's series.
+    noise : ndarray
+        ``(T,)`` that voxel's autocorrelation.
 
     Returns
     -------
-    (T, S), where S is at most 64, and at most half of the residual degrees of freedom
+    ndarray
+        ``(T, S)``, where S is at most 64, and at most half of the residual degrees of freedom
     """
     n_scans, n_columns = basis.shape
     count = min(MOST_NULL_MAPS, (n_scans - n_columns) // 2)

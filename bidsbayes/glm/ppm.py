@@ -31,6 +31,10 @@ class ContrastMaps:
     likelihood: MapLikelihood
     posterior: MapPosterior
 
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<ContrastMaps | {self.grid.size:,} voxels, {state}>"
+
     @property
     def converged(self) -> bool:
         """Whether the prior's strength settled, and the solver reached its tolerance; or the chains mixed."""
@@ -79,7 +83,21 @@ class ContrastMaps:
         return self.posterior.draws(count, seed)
 
     def region(self, mask: ImageLike) -> RegionEffect:
-        """The mean effect in a region named beforehand: a mask's positive voxels, on any grid of this space."""
+        """The mean effect in a region named beforehand: a mask's positive voxels, on any grid of this space.
+
+        Parameters
+        ----------
+        mask : Nifti1Image or path
+            One volume.
+
+        Returns
+        -------
+        RegionEffect
+
+        Examples
+        --------
+        >>> faces.region("fusiform.nii.gz").interval(0.95)
+        """
         mask = load_image(mask, "A region's mask")
         if np.prod(mask.shape[3:]) != 1:
             raise InputError(f"A region's mask must be one volume, but its shape is {mask.shape}.")
@@ -100,6 +118,18 @@ class ContrastMaps:
         """Face-connected clusters of activated, then deactivated voxels, largest first.
 
         A cluster's peak is its voxel with the highest posterior odds; ``x``, ``y`` and ``z`` are in mm.
+
+        Parameters
+        ----------
+        threshold : float
+            The size of effect that matters, in the data's units.
+        probability : float
+            How sure each voxel must be.
+
+        Returns
+        -------
+        DataFrame
+            One row for each cluster: its class and size, and its peak's position, effect, sd and probability.
         """
         mean = self.posterior.mean
         sd = np.sqrt(self.posterior.variance)

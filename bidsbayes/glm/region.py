@@ -18,14 +18,19 @@ class RegionEffect:
 
     Attributes
     ----------
-    mean, sd : the average of the unshrunk estimate, and its standard error
-    voxels : how many of the region's voxels were fitted
+    mean, sd : float
+        The average of the unshrunk estimate, and its standard error.
+    voxels : int
+        How many of the region's voxels were fitted.
     """
 
     mean: float
     sd: float
     degrees_of_freedom: float
     voxels: int
+
+    def __repr__(self) -> str:
+        return f"<RegionEffect | mean {self.mean:.3g}, sd {self.sd:.3g}, {self.voxels:,} voxels>"
 
     def interval(self, probability: float = 0.95) -> tuple[float, float]:
         """The central interval that holds the mean effect with this probability."""
@@ -44,7 +49,8 @@ def region_effect(likelihood: MapLikelihood, unpooled_sd: np.ndarray, inside: np
 
     ``unpooled_sd`` is the part of each voxel's error that the null maps lack, and that neighbours share wholly.
     """
-    unpooled, freedom = unpooled_sd[inside].astype(float), likelihood.freedom
+    unpooled = unpooled_sd[inside].astype(float)
+    freedom = likelihood.freedom
     errors = np.sqrt(np.maximum(1 / likelihood.precision[inside] - unpooled**2, 0))
     if likelihood.null_maps is None:
         variance = errors.mean() ** 2

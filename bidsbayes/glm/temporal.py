@@ -48,11 +48,14 @@ def fit_run(
 
     Parameters
     ----------
-    series : (T, N) the grid's voxels; those that are constant or not finite are left out of the result
-    design : (T, P); columns other than ``effects`` are nuisance, and are marginalised
+    series : ndarray
+        ``(T, N)`` the grid's voxels; those that are constant or not finite are left out of the result.
+    design : DataFrame
+        ``(T, P)``; columns other than ``effects`` are nuisance, and are marginalised.
     """
     matrix = check_design(design, effects, len(series), ar_order)
-    (n_scans, n_columns), n_effects = matrix.shape, len(effects)
+    n_scans, n_columns = matrix.shape
+    n_effects = len(effects)
     degrees_of_freedom = n_scans - n_columns
     with serial_blas():
         # With the effects last, they are a function of the last coefficients of the orthonormal basis.
@@ -93,7 +96,9 @@ def _fit_ordinary(series: np.ndarray, basis: np.ndarray, bias: np.ndarray) -> _O
         scale = np.sqrt(np.einsum("tn,tn->n", values, values) / len(values))
         usable = (scale > 1e-12 * np.abs(coefficients).max(axis=0)) & (series != series[0]).any(axis=0)
     if not usable.all():
-        values, coefficients, scale = values[:, usable], coefficients[:, usable], scale[usable]
+        values = values[:, usable]
+        coefficients = coefficients[:, usable]
+        scale = scale[usable]
     residuals = np.empty(values.shape, np.float32)
     np.multiply(values, 1 / scale, out=residuals, casting="same_kind")
     partials = ar.estimate_partials(ar.lagged_products(residuals, len(bias)), bias)
@@ -123,7 +128,8 @@ class _RunModel:
 
     def __init__(self, basis: np.ndarray, to_effects: np.ndarray, shams: np.ndarray, ar_order: int) -> None:
         self.degrees_of_freedom = len(basis) - basis.shape[1]
-        self.to_effects, self.shams = to_effects, shams.T.astype(np.float32)
+        self.to_effects = to_effects
+        self.shams = shams.T.astype(np.float32)
         # The same span, but with the effects themselves as the last coefficients.
         n_effects = len(to_effects)
         basis = np.hstack([basis[:, :-n_effects], basis[:, -n_effects:] @ np.linalg.inv(to_effects)])
@@ -138,7 +144,9 @@ class _RunModel:
 
     def fit(self, ordinary: _OrdinaryFit, partials: np.ndarray) -> list[np.ndarray]:
         """The arrays of a ``Likelihood``, for these voxels."""
-        n_effects, filters, residuals = len(self.to_effects), ar.whitening_filters(partials), ordinary.residuals
+        n_effects = len(self.to_effects)
+        filters = ar.whitening_filters(partials)
+        residuals = ordinary.residuals
         weighted = ar.apply_precision(filters, residuals)
         gram = self.terms @ (filters[self.pairs[0]].astype(float) * filters[self.pairs[1]])
         change, inverse, explained = solve_packed(gram, (self.basis @ weighted).astype(float), n_effects)

@@ -37,6 +37,10 @@ class GroupMaps(ContrastMaps):
     fit: GroupFit
     by_site: SiteEffects
 
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<GroupMaps | {self.grid.size:,} voxels, {len(self.sites)} sites, {state}>"
+
     @property
     def sites(self) -> dict[str, int]:
         """The sites that have data on this contrast, each with its row in ``by_site``."""
@@ -49,7 +53,8 @@ class GroupMaps(ContrastMaps):
 
     def site_effect(self, site: str) -> tuple[Nifti1Image, Nifti1Image]:
         """The posterior mean and sd at one site: its own estimate, partially pooled with the others'."""
-        row, spread = self.fit.sites.index(site), self.by_site.heterogeneity
+        row = self.fit.sites.index(site)
+        spread = self.by_site.heterogeneity
         pooled = 1 / (1 + self.by_site.precisions[row] * spread)
         mean = pooled * self.posterior.mean + (1 - pooled) * self.by_site.estimates[row]
         return self.grid.image(mean), self.grid.image(
@@ -77,7 +82,8 @@ class GroupFit:
 
     Attributes
     ----------
-    subjects : one row for each: its site, voxels, residual variance against its site's usual one, and its weight
+    subjects : DataFrame
+        One row for each: its site, voxels, residual variance against its site's usual one, and its weight.
     """
 
     model: SubjectModel
@@ -88,6 +94,10 @@ class GroupFit:
     sampler: Sampler | None = None
     ppm: PpmName = "protected"
     _latest_by_site: dict[tuple[float, ...], SiteEffects] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        people = f"{len(self.subjects):,} subjects at {len(self.sites)} sites"
+        return f"<GroupFit | {people}, {self.grid.size:,} voxels, {self.prior} prior>"
 
     @property
     def grid(self) -> Domain:
@@ -115,15 +125,26 @@ class GroupFit:
         with serial_blas():
             (coefficients,) = model.over_blocks(lambda _, fit: [fit.coefficients.astype(np.float32)])
         for index, site in enumerate(model.design.members.argmax(axis=0)):
-            expected, own = model.design.matrix[index].astype(np.float32) @ coefficients, model.stack.effects[index]
+            expected = model.design.matrix[index].astype(np.float32) @ coefficients
+            own = model.stack.effects[index]
             noise = 0 if model.stack.variances is None else model.stack.variances[index]
             kept = model.between[site] / (model.between[site] + noise)
             yield self.grid.image(np.nan_to_num(expected + kept * (own - expected)))
 
     def contrast(self, contrast: ContrastLike) -> GroupMaps:
-        """The posterior of an expression of the design's columns, a mapping of those to weights, or weights."""
+        """The posterior of an expression of the design's columns, a mapping of those to weights, or weights.
+
+        Returns
+        -------
+        GroupMaps
+
+        Examples
+        --------
+        >>> fit.contrast("patients").new_site_ppm(0.1)
+        """
         weights = contrast_weights(contrast, self.model.design.columns)
-        by_site, (loading,) = self._by_site(weights), self._loadings(weights[None])
+        by_site = self._by_site(weights)
+        (loading,) = self._loadings(weights[None])
         likelihood, added = by_site.likelihood()
         maps = self.maps_of(replace(likelihood, loading=tuple(loading)), added)
         return GroupMaps(maps.grid, maps.likelihood, maps.posterior, self, by_site)
@@ -138,7 +159,24 @@ class GroupFit:
     ) -> RegionalMaps:
         """The contrast under the model of Bowman et al. (2008), in which an atlas's regions replace the spatial prior.
 
-        ``atlas`` holds whole numbers on any grid of the subjects' template, and ``names`` says what they stand for.
+        Parameters
+        ----------
+        contrast : str, mapping or sequence of float
+            As for ``contrast``.
+        atlas : Nifti1Image or path
+            Whole numbers on any grid of the subjects' template, with zero for no region.
+        names : mapping of int to str, optional
+            What the numbers stand for.
+        n_draws : int
+            How many draws the sampler keeps.
+
+        Returns
+        -------
+        RegionalMaps
+
+        Examples
+        --------
+        >>> fit.regional("patients", "atlas.nii.gz").regions(0.1)
         """
         weights = contrast_weights(contrast, self.model.design.columns)
         (row,) = self.model.design.recast(weights[None])
@@ -235,15 +273,42 @@ def fit_group(
 
     Parameters
     ----------
-    effects, variances : one unsmoothed 3D image for each person, in one template but on any grids. Voxels with NaN, no
-        positive variance or (without variances) an effect of zero are missing.
-    design : one row for each person, used as given. Do not put sites in it.
-    mask : gives the grid (default: the subjects' commonest), and limits the voxels
-    sites : each person's site. Sites get their own mean and variance, and covariates are estimated within them.
-    ppm : ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is
-    robust : down-weight wild subjects, and wild values
-    between_variance : the between-subject variance, or each site's, if it is known and not to be learnt
-    inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
+    effects, variances : list of Nifti1Image or path
+        One unsmoothed 3D image for each person, in one template but on any grids. Voxels with NaN, no positive
+        variance or (without variances) an effect of zero are missing. The variances may be ``None``.
+    design : DataFrame
+        One row for each person, used as given. Do not put sites in it.
+    mask : Nifti1Image or path or None
+        Gives the grid (default: the subjects' commonest), and limits the voxels.
+    sites : sequence or None
+        Each person's site. Sites get their own mean and variance, and covariates are estimated within them.
+    prior : str
+        ``"adaptive"``, ``"laplacian"``, ``"global"`` or ``"flat"``.
+    ppm : str
+        ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is.
+    robust : bool
+        Down-weight wild subjects, and wild values.
+    between_variance : float or Mapping[str, float] or None
+        The between-subject variance, or each site's, if it is known and not to be learnt.
+    inference : str
+        ``"mcmc"`` samples each contrast's map, with the prior's strength unknown; ``"vb"`` learns that strength.
+    n_draws : int
+        How many draws ``"mcmc"`` takes.
+    seed : int
+        The same seed gives the same maps, with any number of threads.
+    n_threads : int or None
+        The default is every core that the process may use.
+
+    Returns
+    -------
+    GroupFit
+        The variances within and between sites. Ask it for contrasts.
+
+    Examples
+    --------
+    >>> design = pd.DataFrame({"mean": 1, "age": people["age"]})
+    >>> fit = fit_group(effect_files, variance_files, design, sites=people["site"])
+    >>> fit.contrast("age").ppm(0.01)
     """
     check_prior(prior, ppm)
     planned = SiteDesign.of(design, sites)
@@ -275,7 +340,8 @@ def fit_group(
 
 def fewest_subjects(design: SiteDesign) -> int:
     """How many subjects a voxel needs: enough for the covariates and a variance, and a tenth of all."""
-    return max(len(design.to_model) - (design.n_means == 0) + FEWEST_DEGREES_OF_FREEDOM, len(design.matrix) // 10)
+    n_coefficients = len(design.to_model) if design.n_means else len(design.to_model) - 1
+    return max(n_coefficients + FEWEST_DEGREES_OF_FREEDOM, len(design.matrix) // 10)
 
 
 def fit_stack(
@@ -303,7 +369,8 @@ def fit_stack(
                 else dict.fromkeys(design.sites, between_variance)
             )
             between = np.repeat([[max(known[site], 1e-30)] for site in design.sites], size, axis=1).astype(np.float32)
-            model, ratios = SubjectModel(stack, design, between, np.ones(n, np.float32), False, n_threads), np.ones(n)
+            model = SubjectModel(stack, design, between, np.ones(n, np.float32), False, n_threads)
+            ratios = np.ones(n)
             noise = replace(measure_noise(model, np.random.default_rng(seed)), scale=np.ones(size), doubt=1.0)
     subjects = {
         "site": np.array(design.sites)[design.members.argmax(axis=0)],

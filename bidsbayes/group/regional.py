@@ -48,6 +48,10 @@ class RegionalMaps:
     chains: RegionalChains
     zeros: ExactZeros | None = None
 
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<RegionalMaps | {len(self.labels):,} regions, {self.grid.size:,} voxels, {state}>"
+
     @property
     def grid(self) -> Domain:
         """The voxels."""
@@ -71,7 +75,8 @@ class RegionalMaps:
     def protected(self, likelihood: MapLikelihood, seed: int, n_threads: int | None) -> RegionalMaps:
         """These maps with exact zeros, which are learnt from the contrast's likelihood at the grid's voxels."""
         mean, variance = (part[np.argsort(self.order)] for part in self._moments)
-        unit, noise_kept = np.median(likelihood.precision) ** -0.5, np.median(variance * likelihood.precision) ** 0.5
+        unit = np.median(likelihood.precision) ** -0.5
+        noise_kept = np.median(variance * likelihood.precision) ** 0.5
         with serial_blas():
             discounted, _ = discount_shared_noise(likelihood.in_units_of(unit), n_threads)
             zeros = learn_zeros(discounted, self.grid.graph, mean, unit, min(noise_kept, 1), seed, n_threads)
@@ -112,7 +117,8 @@ class RegionalMaps:
     def draws(self, count: int = 1000, seed: int = 0) -> Array:
         """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``."""
         check_draws(count, len(self.order))
-        rng, maps = np.random.default_rng(seed), np.empty((count, len(self.order)), np.float32)
+        rng = np.random.default_rng(seed)
+        maps = np.empty((count, len(self.order)), np.float32)
         for values, pair in zip(maps, self._conditionals(count), strict=True):
             values[self.order] = rng.normal(*pair)
             if self.zeros:
@@ -150,7 +156,8 @@ class RegionalMaps:
     @property
     def pairs(self) -> pd.DataFrame:
         """One row for each pair of regions: covariance, correlation, and the probability that they are positive."""
-        chains, pairs = self.chains, np.triu_indices(len(self.names))
+        chains = self.chains
+        pairs = np.triu_indices(len(self.names))
         table = {name: getattr(chains, name)[pairs] for name in ("covariance", "correlation", "correlation_sd")}
         first, second = (np.array(self.names)[index] for index in pairs)
         return pd.DataFrame({"first": first, "second": second, **table, "probability": chains.positive[pairs]})
@@ -167,7 +174,8 @@ class RegionalMaps:
 
     def _conditionals(self, count: int) -> Iterator[tuple[Array, Array]]:
         """The voxels' Gaussian means and sds, given each of ``count`` draws of everything else."""
-        data, draws = self.data, self.chains.draws
+        data = self.data
+        draws = self.chains.draws
         for row in zip(
             *(some_draws(part, count) for part in (draws.level, draws.offset, draws.spread, draws.noise)), strict=True
         ):
@@ -177,7 +185,8 @@ class RegionalMaps:
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        count, sums = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size), np.zeros((2, len(self.order)))
+        count = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size)
+        sums = np.zeros((2, len(self.order)))
         for mean, sd in self._conditionals(count):
             sums += mean, mean**2 + sd**2
         return sums[0] / count, sums[1] / count - (sums[0] / count) ** 2
@@ -213,11 +222,14 @@ def regional_data(effects: Array, design: Array, row: Array, subject_weights: Ar
 
     The paper gives a region's voxels one variance. Real ones differ several times over, so each gets a weight.
     """
-    roots, starts = np.sqrt(subject_weights / subject_weights.mean()), np.cumsum(sizes) - sizes
+    roots = np.sqrt(subject_weights / subject_weights.mean())
+    starts = np.cumsum(sizes) - sizes
     whitened = roots[:, None] * design
     estimator = row @ np.linalg.pinv(whitened)
     maps = (np.vstack([estimator, null_space(whitened.T).T]) * roots).astype(np.float32) @ effects
-    estimate, residuals, weights = maps[0].astype(float), maps[1:], np.ones(effects.shape[1])
+    estimate = maps[0].astype(float)
+    residuals = maps[1:]
+    weights = np.ones(effects.shape[1])
 
     def about_means() -> tuple[Array, Array]:
         means = np.array([np.add.reduceat(weights * one, starts) for one in residuals]) / np.add.reduceat(

@@ -26,12 +26,18 @@ class RegionalData:
 
     Attributes
     ----------
-    sizes : (G,) each region's voxels
-    estimate, weights : (V,) the contrast's estimate, and the relative precision of each voxel's errors
-    leverage : the estimate's variance, as a multiple of one subject's
-    means : (m, G) the weighted regional means of m independent residual maps
-    squares : (G,) those maps' weighted sum of squares about their regional means
-    scales : (G,) the variance that the weak priors on noise, spread and covariance expect
+    sizes : ndarray
+        ``(G,)`` each region's voxels.
+    estimate, weights : ndarray
+        ``(V,)`` the contrast's estimate, and the relative precision of each voxel's errors.
+    leverage : float
+        The estimate's variance, as a multiple of one subject's.
+    means : ndarray
+        ``(m, G)`` the weighted regional means of m independent residual maps.
+    squares : ndarray
+        ``(G,)`` those maps' weighted sum of squares about their regional means.
+    scales : ndarray
+        ``(G,)`` the variance that the weak priors on noise, spread and covariance expect.
     """
 
     sizes: Array
@@ -41,6 +47,9 @@ class RegionalData:
     means: Array
     squares: Array
     scales: Array
+
+    def __repr__(self) -> str:
+        return f"<RegionalData | {len(self.sizes):,} regions, {len(self.estimate):,} voxels>"
 
     def sums(self, values: Array) -> Array:
         """Each region's sum of ``(V,)`` values."""
@@ -57,10 +66,14 @@ class RegionalDraws:
 
     Attributes
     ----------
-    effect : the mean of ``mu`` over the region's voxels
-    level, offset : ``centre + offset``; and the subjects' ``alpha``, as it enters the estimate
-    spread, noise, variance : of ``mu``, of the errors and of ``alpha``
-    next_correlation : of ``alpha`` with the next region's
+    effect : ndarray
+        The mean of ``mu`` over the region's voxels.
+    level, offset : ndarray
+        ``centre + offset``; and the subjects' ``alpha``, as it enters the estimate.
+    spread, noise, variance : ndarray
+        Of ``mu``, of the errors and of ``alpha``.
+    next_correlation : ndarray
+        Of ``alpha`` with the next region's.
     """
 
     effect: Array
@@ -70,6 +83,10 @@ class RegionalDraws:
     noise: Array
     variance: Array
     next_correlation: Array
+
+    def __repr__(self) -> str:
+        chains, draws, regions = self.effect.shape
+        return f"<RegionalDraws | {chains} chains of {draws:,} draws, {regions:,} regions>"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +100,19 @@ class RegionalChains:
     positive: Array
     mixing: Mixing
 
+    def __repr__(self) -> str:
+        state = "mixed" if self.mixing.mixed else "not mixed"
+        return f"<RegionalChains | {len(self.covariance):,} regions, {state}>"
+
 
 class _Chain:
     def __init__(self, data: RegionalData, rng: np.random.Generator) -> None:
-        self.data, self.rng, self.totals = data, rng, data.sums(data.weights)
+        self.data = data
+        self.rng = rng
+        self.totals = data.sums(data.weights)
         scatter = rng.lognormal(0, 0.5, (3, len(data.sizes)))
-        self.noise, self.spread = data.scales * scatter[0], data.scales * data.leverage * scatter[1]
+        self.noise = data.scales * scatter[0]
+        self.spread = data.scales * data.leverage * scatter[1]
         self.precision = np.diag(scatter[2] / data.scales)
         self.level = data.sums(data.weights * data.estimate) / self.totals
         # The random walk's step in log spread, which warm-up tunes.
@@ -96,7 +120,9 @@ class _Chain:
 
     def advance(self, tuning: bool = False) -> tuple[list[Array], Array]:
         """One round. Returns the fields of ``RegionalDraws``, and the covariance."""
-        data, rng, (count, n_regions) = self.data, self.rng, self.data.means.shape
+        data = self.data
+        rng = self.rng
+        count, n_regions = self.data.means.shape
         certainty = self.totals / self.noise
         factor = cho_factor(self.precision + np.diag(certainty), lower=True)
         alpha = cho_solve(factor, (data.means * certainty).T)
@@ -123,7 +149,8 @@ class _Chain:
 
     def _draw_covariance(self, scatter: Array, freedom: int) -> Array:
         """An inverse Wishart draw by Bartlett's decomposition. Keeps its inverse, and returns a square root."""
-        size, outer = len(scatter), np.linalg.cholesky(scatter)
+        size = len(scatter)
+        outer = np.linalg.cholesky(scatter)
         inner = np.tril(self.rng.standard_normal((size, size)), -1)
         inner[np.diag_indices(size)] = np.sqrt(self.rng.chisquare(freedom - np.arange(size)))
         inverse_root = solve_triangular(outer, inner, lower=True, trans="T")
@@ -149,13 +176,15 @@ class _Chain:
 
 def sample_regions(data: RegionalData, sampler: Sampler) -> RegionalChains:
     """Run the chains. The centres have flat priors."""
-    chains, size = [_Chain(data, rng) for rng in sampler.generators()], len(data.sizes)
+    chains = [_Chain(data, rng) for rng in sampler.generators()]
+    size = len(data.sizes)
 
     def run(job: tuple[_Chain, int]) -> tuple[Array, Array]:
         chain, thinning = job
         for _ in range(_WARM_UP):
             chain.advance(tuning=True)
-        draws, sums = np.empty((len(fields(RegionalDraws)), sampler.length, size)), np.zeros((4, size, size))
+        draws = np.empty((len(fields(RegionalDraws)), sampler.length, size))
+        sums = np.zeros((4, size, size))
         for index in range(sampler.length):
             for _ in range(thinning):
                 draws[:, index], covariance = chain.advance()

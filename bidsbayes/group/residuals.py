@@ -23,11 +23,16 @@ class GroupNoise:
 
     Attributes
     ----------
-    scale : (N,) what the model's variances are multiplied by, their own uncertainty included
-    doubt : the factor of ``scale`` that stands for that uncertainty, at the median voxel
-    freedom : how many independent residual maps there are
-    null_maps : (S, N) of unit variance, or ``None`` for a mask that is too small to show their covariance
-    power : their spectrum
+    scale : ndarray
+        ``(N,)`` what the model's variances are multiplied by, their own uncertainty included.
+    doubt : float
+        The factor of ``scale`` that stands for that uncertainty, at the median voxel.
+    freedom : int
+        How many independent residual maps there are.
+    null_maps : ndarray or None
+        ``(S, N)`` of unit variance, or ``None`` for a mask that is too small to show their covariance.
+    power : ndarray or None
+        Their spectrum.
     """
 
     scale: Array
@@ -35,6 +40,9 @@ class GroupNoise:
     freedom: int
     null_maps: Array | None = None
     power: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"<GroupNoise | {len(self.scale):,} voxels, {self.freedom} residual maps>"
 
 
 def widening(degrees_of_freedom: Array) -> Array:
@@ -45,7 +53,8 @@ def widening(degrees_of_freedom: Array) -> Array:
 
 def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
     """Null maps are independent mixtures of the residuals and, if those are few, draws from their spectrum."""
-    graph, spanned = model.stack.grid.graph, np.sqrt(model.subject_weights)[:, None] * model.design.matrix
+    graph = model.stack.grid.graph
+    spanned = np.sqrt(model.subject_weights)[:, None] * model.design.matrix
     n_residuals = max(len(spanned) - int(np.linalg.matrix_rank(spanned)), 1)
     count = min(n_residuals, MOST_NULL_MAPS)
     mixing = rng.standard_normal((len(spanned), count))
@@ -60,7 +69,8 @@ def measure_noise(model: SubjectModel, rng: np.random.Generator) -> GroupNoise:
     freedom = np.maximum(freedom, 1)
     variance, prior_freedom = moderated(np.maximum(squares / freedom, 1e-12), freedom)
     doubts = widening(freedom + prior_freedom)
-    scale, doubt = variance * doubts, float(np.median(doubts))
+    scale = variance * doubts
+    doubt = float(np.median(doubts))
     if graph.size < _FEWEST_VOXELS:
         return GroupNoise(scale, doubt, n_residuals)
     maps /= np.sqrt(variance, dtype=np.float32)
@@ -80,7 +90,8 @@ def moderated(variances: Array, freedom: Array) -> tuple[Array, float]:
         return variances, 0.0
     counts, index = np.unique(np.rint(freedom), return_inverse=True)
     logs = np.log(variances) - (digamma(counts / 2) - np.log(counts / 2))[index]
-    excess, most = logs.var() - polygamma(1, counts / 2)[index].mean(), _MOST_VOXELS_WORTH * float(np.median(freedom))
+    excess = logs.var() - polygamma(1, counts / 2)[index].mean()
+    most = _MOST_VOXELS_WORTH * float(np.median(freedom))
     worth = (
         most if excess <= polygamma(1, most / 2) else 2 * brentq(lambda half: polygamma(1, half) - excess, 1e-3, most)
     )

@@ -26,12 +26,18 @@ class SiteEffects:
 
     Attributes
     ----------
-    estimates, precisions : (S, N) from each site's own subjects; the precision is zero where a site has no data
-    dependence : (N,) how much the covariates that sites share change the variance of the estimates' mean
-    heterogeneity : (N,) a variance
-    local : (N,) the part of it that is not brain-wide. It is as smooth as the effect, so no spatial prior reduces it.
-    freedom : how many independent residual maps the subjects give
-    subject_nulls, site_nulls : (maps, N) noise with the spatial covariance of the two levels
+    estimates, precisions : ndarray
+        ``(S, N)`` from each site's own subjects; the precision is zero where a site has no data.
+    dependence : ndarray
+        ``(N,)`` how much the covariates that sites share change the variance of the estimates' mean.
+    heterogeneity : ndarray
+        ``(N,)`` a variance.
+    local : ndarray
+        ``(N,)`` the part of it that is not brain-wide. It is as smooth as the effect, so no spatial prior reduces it.
+    freedom : int
+        How many independent residual maps the subjects give.
+    subject_nulls, site_nulls : ndarray or None
+        ``(maps, N)`` noise with the spatial covariance of the two levels.
     """
 
     estimates: Array
@@ -43,9 +49,14 @@ class SiteEffects:
     subject_nulls: Array | None
     site_nulls: Array | None = None
 
+    def __repr__(self) -> str:
+        return f"<SiteEffects | {len(self.estimates)} sites, {len(self.heterogeneity):,} voxels>"
+
     def likelihood(self, without: int | None = None) -> tuple[MapLikelihood, Array]:
         """The likelihood of the mean over sites, with or without one, and the variance that ``local`` adds to it."""
-        precisions = self.precisions * (np.arange(len(self.precisions)) != without)[:, None]
+        precisions = self.precisions.copy()
+        if without is not None:
+            precisions[without] = 0
         shares = precisions / (1 + precisions * self.heterogeneity)
         covered = shares.sum(axis=0) > 0
         shares /= np.where(covered, shares.sum(axis=0), 1)
@@ -55,7 +66,8 @@ class SiteEffects:
         nulls = self.subject_nulls
         if nulls is not None and self.site_nulls is not None:
             share = np.where(covered, sampling / variance, 1).astype(np.float32)
-            nulls, rest = np.sqrt(share) * nulls, np.sqrt(1 - share)
+            nulls = np.sqrt(share) * nulls
+            rest = np.sqrt(1 - share)
             for mixed, of_sites in zip(nulls, self.site_nulls, strict=True):
                 mixed += rest * of_sites
         likelihood = MapLikelihood(np.sum(shares * self.estimates, axis=0), 1 / variance, nulls, freedom=self.freedom)
@@ -67,7 +79,8 @@ def site_effects(model: SubjectModel, noise: GroupNoise, weights: Array, rng: np
     design = model.design
     on_mean, on_covariates = np.split(design.to_model @ weights, [1])
     on_mean[np.abs(on_mean) < 1e-9 * np.abs(on_covariates).max(initial=0)] = 0
-    size, members = design.matrix.shape[1], design.members.astype(np.float32)
+    size = design.matrix.shape[1]
+    members = design.members.astype(np.float32)
     square = packed_index(*np.indices((size, size)))
 
     def of_means(_: slice, fit: BlockFit) -> list[Array]:
@@ -110,16 +123,19 @@ def _heterogeneity(
     A few sites say little at one voxel. Over the brain they show how large their differences are at each spatial
     scale; those at the largest scales rest on few numbers, and are widened to match.
     """
-    total, freedom = precisions.sum(axis=0) + 1e-30, np.maximum((precisions > 0).sum(axis=0) - 1, 0)
+    total = precisions.sum(axis=0) + 1e-30
+    freedom = np.maximum((precisions > 0).sum(axis=0) - 1, 0)
     if not freedom.any():
         return np.zeros(graph.size), np.zeros(graph.size), None
     deviations = np.sqrt(precisions) * (estimates - (precisions * estimates).sum(axis=0) / total)
-    excess, slope = np.sum(deviations**2, axis=0) - freedom, total - np.sum(precisions**2, axis=0) / total
+    excess = np.sum(deviations**2, axis=0) - freedom
+    slope = total - np.sum(precisions**2, axis=0) / total
     if noise.power is None or noise.null_maps is None:
         return np.maximum(excess, 0) / np.maximum(slope, 1e-30) * widening(freedom), np.zeros(graph.size), None
 
     spectra = graph.spectra()
-    bands, n_maps = spectra.bands.ravel(), float(freedom.mean())
+    bands = spectra.bands.ravel()
+    n_maps = float(freedom.mean())
     observed = spectra.power(deviations) * len(deviations) / n_maps
     seen, expected, squared = (np.bincount(bands, part.ravel()) for part in (observed, noise.power, noise.power**2))
     modes = np.maximum(spectra.share_of_box * expected**2 / np.maximum(squared, 1e-30), 1) * n_maps
@@ -130,7 +146,8 @@ def _heterogeneity(
 
     # Sites may also differ in one place only, as they do where the effect is.
     least_slope = 1e-3 * np.median(slope[freedom > 0])
-    wide, local = np.full(graph.size, np.nan), np.zeros(graph.size)
+    wide = np.full(graph.size, np.nan)
+    local = np.zeros(graph.size)
     for width, needed in _LOCAL_WINDOWS:
         window = graph.window(width)
         more, local_slope = (window.mean(part.astype(np.float32)) for part in (excess - everywhere, slope))

@@ -24,6 +24,9 @@ class Stack:
     effects: np.ndarray
     variances: np.ndarray | None
 
+    def __repr__(self) -> str:
+        return f"<Stack | {len(self.effects):,} subjects, {self.grid.size:,} voxels>"
+
 
 def on_grid(grid: Domain, effect: Nifti1Image, variance: Nifti1Image | None) -> Pair:
     """A subject's maps on a grid. A variance that is not positive or, without one, an effect of zero is missing."""

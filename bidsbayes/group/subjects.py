@@ -48,9 +48,12 @@ class SubjectModel:
 
     Attributes
     ----------
-    between : (S, N)
-    inflation : (n,) above one for outliers
-    robust : whether single wild values are down-weighted
+    between : ndarray
+        ``(S, N)``.
+    inflation : ndarray
+        ``(n,)`` above one for outliers.
+    robust : bool
+        Whether single wild values are down-weighted.
     """
 
     stack: Stack
@@ -59,6 +62,9 @@ class SubjectModel:
     inflation: Array
     robust: bool
     n_threads: int | None
+
+    def __repr__(self) -> str:
+        return f"<SubjectModel | {len(self.inflation):,} subjects, {np.sum(self.inflation > 1)} down-weighted>"
 
     def over_blocks(self, summarise: Callable[[slice, BlockFit], Sequence[Array]]) -> list[Array]:
         """Fit every block of voxels, and join what ``summarise`` makes of each along the last axis."""
@@ -115,7 +121,8 @@ class SubjectModel:
         return fit
 
     def _solve(self, values: Array, weights: Array) -> BlockFit:
-        matrix, precise = self.design.matrix, weights.astype(float)
+        matrix = self.design.matrix
+        precise = weights.astype(float)
         rows, columns = np.tril_indices(matrix.shape[1])
         gram = self._products.T @ precise
         # A site or a group that a voxel lacks gets a vast variance there, and not a singular system.
@@ -133,8 +140,10 @@ def learn_variances(
 
     Also returns each subject's residual variance, as a multiple of the usual one at its site.
     """
-    members, window = design.members.astype(np.float32), stack.grid.graph.window(WINDOW_VOXELS)
-    size, sample = stack.effects.shape[1], stack.effects[:, :: max(1, stack.effects.shape[1] // 2000)]
+    members = design.members.astype(np.float32)
+    window = stack.grid.graph.window(WINDOW_VOXELS)
+    size = stack.effects.shape[1]
+    sample = stack.effects[:, :: max(1, stack.effects.shape[1] // 2000)]
     start = float(np.nanmedian(np.nanvar(sample, axis=0))) or float(np.nanmean(sample**2)) * 1e-6 or 1.0
     between = np.full((len(members), size), start, np.float32)
     model = SubjectModel(stack, design, between, np.ones(len(sample), np.float32), robust, n_threads)
@@ -143,7 +152,8 @@ def learn_variances(
         # Fisher scoring for a site's variance, in which noisy subjects count for less.
         total = model.own_variance(block) + model.site_variance(block)
         inverse = 1 / total / model.inflation[:, None]
-        score, information = (fit.squares - fit.freedom) * inverse, fit.freedom * inverse / total
+        score = (fit.squares - fit.freedom) * inverse
+        information = fit.freedom * inverse / total
         by_subject = [
             part.sum(axis=1, keepdims=True)
             for part in (np.square(fit.residuals) / total * (fit.weights > 0), fit.freedom)
@@ -156,13 +166,14 @@ def learn_variances(
             *by_subject,
         ]
 
-    for _ in range(_ROUNDS + robust):
+    n_rounds = _ROUNDS + 1 if robust else _ROUNDS
+    for _ in range(n_rounds):
         score, information, totals, freedom, squares, counts = model.over_blocks(moments)
         estimate = model.between + score / np.maximum(information, 1e-30)
         typical = totals.sum(axis=0) / np.maximum(freedom.sum(axis=0), 1e-3)
         ratios = _relative_to_site(squares.sum(axis=1), counts.sum(axis=1), members)
         # An outlier is cut back only to the limit: without it, people would seem more alike than they are.
-        inflation = np.maximum(robust * ratios / _WILD_RATIO, 1).astype(np.float32)
+        inflation = np.maximum(ratios / _WILD_RATIO, 1).astype(np.float32) if robust else model.inflation
         if np.abs(np.log(inflation / model.inflation)).max() > 1:
             # The estimate holds outliers that were not yet down-weighted.
             model = replace(model, inflation=inflation)
@@ -195,6 +206,7 @@ def _pool(estimate: Array, freedom: Array, window: Window) -> Array:
     # One voxel's worth of the overall level stands in for a site that has nothing to say.
     levels = np.maximum((weighted.sum(axis=1) + overall) / (freedom.sum(axis=1) + 1), 0.05 * overall)[:, None]
     pattern = window.total((weighted / levels).sum(axis=0)) / (window.total(freedom.sum(axis=0)) + 1e-9)
-    shared, prior = levels * pattern, _OWN_PATTERN_SUBJECTS * window.total(np.ones(len(pattern), np.float32))
+    shared = levels * pattern
+    prior = _OWN_PATTERN_SUBJECTS * window.total(np.ones(len(pattern), np.float32))
     own, counts = (np.array([window.total(row) for row in part]) for part in (weighted, freedom))
     return (own + prior * shared) / (counts + prior)

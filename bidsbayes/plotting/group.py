@@ -18,7 +18,8 @@ from bidsbayes.plotting.style import BLUE, RED, WIDTH_INCHES, despine, drawing, 
 @drawing()
 def plot_quality(subjects: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
     """A dot for each subject, by site, in one panel for each column that has values."""
-    sites, columns = sorted(subjects["site"].unique()), [column for column in titles if subjects[column].notna().any()]
+    sites = sorted(subjects["site"].unique())
+    columns = [column for column in titles if subjects[column].notna().any()]
     figure = Figure(figsize=(WIDTH_INCHES, 0.9 + 0.3 * len(sites)), layout="constrained")
     heights = subjects["site"].map(sites.index) + 0.5 * (np.arange(len(subjects)) * 0.618 % 1 - 0.5)
     colours = np.where(subjects.get("weight", pd.Series(1, subjects.index)) < 1, RED, BLUE)

@@ -59,7 +59,8 @@ def plot_contrast(
     sd = np.sqrt(variance)
     shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
     t_cut = float(stdtrit(degrees_of_freedom, 1 - CLASSICAL_P))
-    t_top, top = max(2 * t_cut, _top(t, 99.9)), _top(effect, 99.8)
+    t_top = max(2 * t_cut, _top(t, 99.9))
+    top = _top(effect, 99.8)
 
     def image(values: np.ndarray) -> Nifti1Image:
         return Nifti1Image(values, images["effect"].affine)
@@ -85,7 +86,8 @@ def plot_contrast(
 
 def plot_evidence(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: float, title: str) -> Figure:
     """A log Bayes factor, where it decides either way."""
-    values, cut = log_bayes_factor.get_fdata(), float(logit(probability))
+    values = log_bayes_factor.get_fdata()
+    cut = float(logit(probability))
     top = max(3 * cut, _top(values, 99.8))
     shown = Nifti1Image(np.where(np.abs(values) > cut, values, np.nan), log_bayes_factor.affine)
     peak = apply_affine(shown.affine, np.unravel_index(values.argmax(), values.shape))
@@ -104,7 +106,8 @@ def plot_any_effect(slicer: Slicer, ppm: Nifti1Image, probability: float) -> Fig
 
 def plot_noise(slicer: Slicer, likelihood: Likelihood) -> Figure:
     """The noise's standard deviation and its correlation between successive scans."""
-    grid, sd = likelihood.grid, likelihood.noise_sd
+    grid = likelihood.grid
+    sd = likelihood.noise_sd
     top = max(0.3, _top(likelihood.autocorrelation, 99.5))
     rows = [
         Row("Noise standard deviation (% of the mean)", grid.image(sd), "viridis", (0, _top(sd, 98))),

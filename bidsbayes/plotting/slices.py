@@ -45,11 +45,13 @@ class Slicer:
 
     def __init__(self, mask: Nifti1Image, underlay: Nifti1Image) -> None:
         mask = nib.as_closest_canonical(mask)
-        self._affine, self._mask = mask.affine, np.asarray(mask.dataobj) > 0
+        self._affine = mask.affine
+        self._mask = np.asarray(mask.dataobj) > 0
         self._underlay = np.asarray(nib.as_closest_canonical(underlay).dataobj)
         self._zoom = np.array(self._underlay.shape) // self._mask.shape
         voxels = np.argwhere(self._mask)
-        self._start, self._stop = voxels.min(axis=0), voxels.max(axis=0) + 1
+        self._start = voxels.min(axis=0)
+        self._stop = voxels.max(axis=0) + 1
         extent = self._stop - self._start
         self._axis = int(np.argmin(extent)) if extent[:2].min() < min(3, extent[2]) else 2
 

@@ -17,7 +17,8 @@ from bidsbayes.reports.canvas import Picture, to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.page import write_page
 
-_GREY, _WHITE = "#ff5c4d", "#1f6fff"
+_GREY = "#ff5c4d"
+_WHITE = "#1f6fff"
 
 
 def _outlines(image: Nifti1Image, brain: Nifti1Image, outlines: Mapping[str, Nifti1Image]) -> Picture:
@@ -56,7 +57,8 @@ def preprocessing_sections(folder: Path, heads: Sequence[AnatomyFolder]) -> list
     """One section for each run that was preprocessed in a subject's folder."""
     sections = []
     for path in sorted(folder.glob("**/sub-*_desc-preproc_bold.json")):
-        sidecar, entities = read_json(path), entities_of(path)
+        sidecar = read_json(path)
+        entities = entities_of(path)
         source = stem_of({key: value for key, value in entities.items() if key not in ("space", "desc")})
         mean = read_volume(path.with_name(path.name.replace("desc-preproc_bold.json", "boldref.nii.gz")))
         head = next((head for head in heads if head.stem == sidecar.get("Anatomy")), None)

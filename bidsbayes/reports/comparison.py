@@ -24,7 +24,8 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
     record = saved.record()
     labels = {name: model["Label"] for name, model in record["Models"].items()}
     images = [read_volume(saved.evidence_file(label)) for label in labels.values()]
-    maps, affine = np.array([image.dataobj for image in images]), images[0].affine
+    maps = np.array([image.dataobj for image in images])
+    affine = images[0].affine
     underlay = FitFolder(saved.out_dir, {**saved.entities, "model": next(iter(labels.values()))}).path(
         "underlay.nii.gz"
     )
@@ -55,8 +56,10 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
 
 def selection_section(saved: SelectionFolder) -> dict[str, Any]:
     """A group's winning models, their protected exceedance and their frequencies."""
-    record, file = saved.record(), {name: saved.path(ending) for name, ending in saved.FILES.items()}
-    slicer, labels = Slicer(read_volume(file["mask"]), read_volume(file["underlay"])), record["Models"]
+    record = saved.record()
+    file = {name: saved.path(ending) for name, ending in saved.FILES.items()}
+    slicer = Slicer(read_volume(file["mask"]), read_volume(file["underlay"]))
+    labels = record["Models"]
     winner = read_volume(saved.path("desc-winner_dseg.nii.gz"))
     maps = []
     for name, label in list(labels.items())[:_MODELS_SHOWN]:

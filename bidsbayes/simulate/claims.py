@@ -15,12 +15,18 @@ class Claims:
 
     Attributes
     ----------
-    any_activated, any_deactivated : whether the map has such a voxel
-    false, expected_false : of the activated voxels, those that do not exceed the threshold, and those said not to
-    joint_false : whether the joint set holds such a voxel
-    middling_true : of the voxels with a PPM of 0.5 to 0.8, those that do exceed it
-    cores_found : of the voxels above half of the highest effect, those that are activated
-    covered, called_negligible : of the voxels that exceed it, those in their 95% intervals, and those so classed
+    any_activated, any_deactivated : bool
+        Whether the map has such a voxel.
+    false, expected_false : float
+        Of the activated voxels, those that do not exceed the threshold, and those said not to.
+    joint_false : bool
+        Whether the joint set holds such a voxel.
+    middling_true : float
+        Of the voxels with a PPM of 0.5 to 0.8, those that do exceed it.
+    cores_found : float
+        Of the voxels above half of the highest effect, those that are activated.
+    covered, called_negligible : float
+        Of the voxels that exceed it, those in their 95% intervals, and those so classed.
     """
 
     any_activated: bool
@@ -38,7 +44,8 @@ class Claims:
         """``truth`` is ``(N,)``, at the maps' voxels."""
         images = (maps.classes(threshold), maps.ppm(threshold), maps.joint_ppm(threshold), maps.mean, maps.sd)
         classes, ppm, joint, mean, sd = (maps.grid.nearest(image) for image in images)
-        activated, true = classes == VoxelClass.ACTIVATED, truth > threshold
+        activated = classes == VoxelClass.ACTIVATED
+        true = truth > threshold
         count = max(activated.sum(), 1)
         return cls(
             any_activated=activated.any(),
@@ -61,7 +68,8 @@ def bounded_blobs(
     grid: MaskedGrid, count: int, radius: float, rng: np.random.Generator, *, sharp: bool = False
 ) -> np.ndarray:
     """``(N,)`` parabolic blobs of height one, or balls if ``sharp``, that are exactly zero beyond ``radius`` voxels."""
-    voxels, effect = np.argwhere(grid.mask), np.zeros(grid.graph.size)
+    voxels = np.argwhere(grid.mask)
+    effect = np.zeros(grid.graph.size)
     for centre in rng.choice(np.argwhere(ndimage.binary_erosion(grid.mask, iterations=3)), count):
         height = 1 - np.sum(np.square(voxels - centre), axis=1) / radius**2
         effect = np.maximum(effect, height >= 0 if sharp else height)

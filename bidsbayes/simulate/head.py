@@ -72,8 +72,11 @@ def moving_run(image: Volume, motion: np.ndarray, voxel_size: float = 3.0) -> tu
 
     ``motion`` is ``(T, 6)``: translations in mm, then rotations in radians.
     """
-    coarse, fine = image.smoothed(0, voxel_size), image.smoothed(0.4 * voxel_size).values[..., 0]
-    centre, splines, scans = coarse.points.mean(axis=0, dtype=float), ndimage.spline_filter(fine), []
+    coarse = image.smoothed(0, voxel_size)
+    fine = image.smoothed(0.4 * voxel_size).values[..., 0]
+    centre = coarse.points.mean(axis=0, dtype=float)
+    splines = ndimage.spline_filter(fine)
+    scans = []
     for shift, turn in zip(motion[:, :3], Rotation.from_euler("xyz", motion[:, 3:]).as_matrix(), strict=True):
         moved = from_matvec(turn, centre + shift - turn @ centre)
         voxels = transformed(np.linalg.inv(moved @ image.affine), coarse.points).T

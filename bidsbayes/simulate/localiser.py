@@ -61,7 +61,8 @@ def subject_effects(grid: MaskedGrid, rng: np.random.Generator, *, selectivity: 
 
     ``selectivity`` scales the regions that only faces drive.
     """
-    shift, gain = rng.normal(0, 1.5, 3), rng.normal(1, 0.1)
+    shift = rng.normal(0, 1.5, 3)
+    gain = rng.normal(1, 0.1)
     visual, face, house = (
         gain * np.sum([peak * blob(grid, centre + shift, sd) for centre, sd, peak in regions], axis=0)
         for regions in (_VISUAL, _FACE, _HOUSE)
@@ -89,7 +90,9 @@ def with_noise(
     fwhm: float = 1.2,
 ) -> SimulatedRun:
     """A ``(T, N)`` signal in percent, with drift, motion artefact, and AR(1) noise smoothed by ``fwhm`` voxels."""
-    mask, grey, n_scans = anatomy.grid.mask, anatomy.grey_matter, len(percent)
+    mask = anatomy.grid.mask
+    grey = anatomy.grey_matter
+    n_scans = len(percent)
     motion = np.cumsum(rng.normal(0, 1, (n_scans, 6)), axis=0) * np.repeat([0.02, 0.0003], 3)
     nuisance = np.column_stack([motion / motion.std(axis=0), np.cos(np.pi * (np.arange(n_scans) + 0.5) / n_scans)])
     percent = percent + 0.2 * nuisance @ smooth_noise(mask, nuisance.shape[1], 4, rng)

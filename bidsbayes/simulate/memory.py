@@ -14,7 +14,9 @@ HALF_LIVES = {"short": 2.0, "long": 60.0}
 _CENTRES = {"short": [(-14, -90, 2), (16, -88, 2)], "long": [(-40, 30, 28), (42, 30, 28)]}
 _SD_MM = 9.0
 SYMBOLS = ("a", "b", "c", "d")
-_N_SCANS, _N_BLOCKS, _BLOCK_TRIALS = 260, 8, 25
+_N_SCANS = 260
+_N_BLOCKS = 8
+_BLOCK_TRIALS = 25
 
 
 def regions(grid: MaskedGrid, shift: np.ndarray | float = 0.0) -> dict[str, np.ndarray]:
@@ -35,7 +37,8 @@ def simulate_memory_run(anatomy: Anatomy, rng: np.random.Generator) -> Simulated
     )
     onsets = 6 + np.cumsum(rng.uniform(1.5, 3.4, len(sequence))).round(2)
     events = pd.DataFrame({"onset": onsets, "duration": 1.0, "trial_type": "symbol", "symbol": sequence})
-    times, percent = REPETITION_TIME * (np.arange(_N_SCANS) + 0.5), np.zeros((_N_SCANS, 1))
+    times = REPETITION_TIME * (np.arange(_N_SCANS) + 0.5)
+    percent = np.zeros((_N_SCANS, 1))
     for name, height in regions(anatomy.grid, rng.normal(0, 1.5, 3)).items():
         surprise = ideal_observer(sequence.tolist(), HALF_LIVES[name], SYMBOLS)["surprise"].to_numpy()
         amplitudes = 1 + rng.normal(4, 0.5) * (surprise - surprise.mean()) / surprise.std()

@@ -27,8 +27,12 @@ class Scores:
 
 def score(mean: np.ndarray, sd: np.ndarray, truth: np.ndarray) -> Scores:
     """Score maps of any one shape."""
-    active, null, error, z = truth > ACTIVE, truth == 0, mean - truth, mean / sd
-    covered, found = np.abs(error) < 1.96 * sd, ndtr(z) > 0.95
+    active = truth > ACTIVE
+    null = truth == 0
+    error = mean - truth
+    z = mean / sd
+    covered = np.abs(error) < 1.96 * sd
+    found = ndtr(z) > 0.95
     return Scores(
         auc=float(mannwhitneyu(z[active], z[null]).statistic / (active.sum() * null.sum())),
         rmse=float(np.sqrt(np.mean(error**2))),

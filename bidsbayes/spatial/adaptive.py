@@ -21,7 +21,8 @@ from bidsbayes.spatial.solver import Solver
 
 _BUNDLES = 2
 _OVERSHOOT = 1.5
-_FEWEST_ROUNDS, _MAX_ROUNDS = 5, 60
+_FEWEST_ROUNDS = 5
+_MAX_ROUNDS = 60
 _TOLERANCE = 0.05
 
 
@@ -46,7 +47,8 @@ def learn_adaptive(
     # The first map is the data. Each other is a simulation: true innovations, and noise.
     scores = [data.scores(likelihood.null_bundle(index, rng)) for index in range(_BUNDLES)]
     truths = [random_signs(graph.size, rng) for _ in scores]
-    scores[0][:, 0], truths[0][:, 0] = data.apply(bundle_of(likelihood.estimate[None]))[:, 0], 0
+    scores[0][:, 0] = data.apply(bundle_of(likelihood.estimate[None]))[:, 0]
+    truths[0][:, 0] = 0
     errors = [empty_bundle(graph.size) for _ in scores]
 
     def estimated_innovations(solver: Solver, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -60,7 +62,8 @@ def learn_adaptive(
             innovations[:, 0] = 0
         return first, sum_of_squares(innovations)
 
-    field, typical = Field(graph, 2, tuning.RIDGE / zoom**2, strongest), strongest
+    field = Field(graph, 2, tuning.RIDGE / zoom**2, strongest)
+    typical = strongest
     changes: list[float] = []
     for _ in range(_MAX_ROUNDS):
         solver = Solver(field, data)

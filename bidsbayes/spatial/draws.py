@@ -22,8 +22,10 @@ def check_draws(count: int, size: int) -> None:
 
 def draw_errors(model: MapModel, count: int, seed: int, n_threads: int | None) -> np.ndarray:
     """``(count, N)`` in the map's units, with the covariance that ``posterior_moments`` describes."""
-    data, size = model.data, model.data.graph.size
-    solver, errors = model.prior and Solver(model.prior.field, data), np.empty((count, size), np.float32)
+    data = model.data
+    size = model.data.graph.size
+    solver = Solver(model.prior.field, data) if model.prior else None
+    errors = np.empty((count, size), np.float32)
 
     def fill(job: tuple[slice, np.random.Generator, np.random.Generator]) -> None:
         rows, shared, stream = job

@@ -26,15 +26,21 @@ class Evidence:
 
     Attributes
     ----------
-    voxels : (N,) for each voxel's neighbourhood
-    total : for the whole volume, without the patterns of noise that it shares; ``redundancy`` voxels count as one
-    replicates : the total again, without each of several parts of the null maps
+    voxels : ndarray
+        ``(N,)`` for each voxel's neighbourhood.
+    total : float
+        For the whole volume, without the patterns of noise that it shares; ``redundancy`` voxels count as one.
+    replicates : ndarray
+        The total again, without each of several parts of the null maps.
     """
 
     voxels: Array
     total: float
     replicates: Array
     redundancy: float
+
+    def __repr__(self) -> str:
+        return f"<Evidence | {self.total:.1f} nats, {len(self.voxels):,} voxels>"
 
     def __add__(self, other: Evidence) -> Evidence:
         return Evidence(
@@ -92,10 +98,12 @@ class Neighbourhoods:
 
     def evidence(self, scores: Array) -> Evidence:
         """Each effect is present at a share of the voxels, which is learnt, and is exactly zero at the others."""
-        k, folds = len(scores), np.arange(len(self._nulls)) % _FOLDS
+        k = len(scores)
+        folds = np.arange(len(self._nulls)) % _FOLDS
         sums = np.vstack([self._summed(scores), self._nulls])
         maps = sums / self._noise_sd(self._nulls)
-        gram, cleaned = (maps @ maps.T).astype(float), shows_patterns(self._nulls)
+        gram = (maps @ maps.T).astype(float)
+        cleaned = shows_patterns(self._nulls)
 
         def by_extent(kept: Array) -> tuple[Array, float]:
             """Each effect's log evidence for each extent, and the redundancy, from some of the null maps."""
@@ -147,7 +155,8 @@ def _redundancy(nulls: Array, weights: Array) -> float:
     """
     if len(nulls) < 4:
         return 1.0
-    gram, both = (nulls @ nulls.T).astype(float), weights * weights.T
+    gram = (nulls @ nulls.T).astype(float)
+    both = weights * weights.T
     own = weights * np.diag(gram)[:, None]
     products = ((gram * (1 + both) + own + own.T) / (1 - both) ** 2)[np.triu_indices(len(nulls), 1)]
     return max(1.0, float(np.mean(np.square(products, dtype=float))) / nulls.shape[1])

@@ -40,11 +40,16 @@ def joint_by_bound(
 
     Parameters
     ----------
-    excess, variance : (N,) the mean less the threshold, and the variance
-    covariance : (3, N) of each voxel with the next one along each axis
-    order : (N,) the voxels, surest first
-    freedom : how many null maps the variances rest on. Far tails feel that, so they are a Student's t.
-    lumps : if given, a voxel can fail only if its lump is real
+    excess, variance : ndarray
+        ``(N,)`` the mean less the threshold, and the variance.
+    covariance : ndarray
+        ``(3, N)`` of each voxel with the next one along each axis.
+    order : ndarray
+        ``(N,)`` the voxels, surest first.
+    freedom : float
+        How many null maps the variances rest on. Far tails feel that, so they are a Student's t.
+    lumps : Lumps or None
+        If given, a voxel can fail only if its lump is real.
     """
     sd = np.sqrt(variance, dtype=float)
     scores = excess / sd
@@ -56,7 +61,8 @@ def joint_by_bound(
         scores[order] = -ndtri(np.maximum(stdtr(freedom, -scores[order]), 1e-300))
     risks = real[order] * ndtr(-scores[order])
     order = order[: np.searchsorted(np.cumsum(risks), _HOPELESS) + 1]
-    rank, overlap = np.full(graph.size + 1, -1), np.zeros(len(order))
+    rank = np.full(graph.size + 1, -1)
+    overlap = np.zeros(len(order))
     rank[order] = np.arange(len(order))
     # Owen's formula needs positive scores. Leaving out an overlap only lowers the bound.
     rank[:-1][scores <= 0] = -1

@@ -27,6 +27,11 @@ class Field:
     ridge: float
     strength: float | np.ndarray
 
+    def __repr__(self) -> str:
+        return (
+            f"<Field | order {self.order}, {self.graph.size:,} voxels, median strength {np.median(self.strength):.3g}>"
+        )
+
     def with_strength(self, strength: float | np.ndarray) -> Field:
         """The same kind of field, with another strength."""
         return replace(self, strength=strength)
@@ -85,3 +90,7 @@ class LearntField:
     field: Field
     changes: tuple[float, ...]
     converged: bool
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<LearntField | order {self.field.order}, {len(self.changes)} rounds, {state}>"

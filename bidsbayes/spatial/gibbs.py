@@ -27,7 +27,8 @@ _KEPT_PER_SOLVE = 2
 # A map's fine detail all but fixes the strength. Cheap sweeps renew that detail, and so let the strength move.
 _SWEEPS = 16
 _TILT_BUNDLES = 8
-_WATCHED_SUREST, _WATCHED_OTHERS = 100, 400
+_WATCHED_SUREST = 100
+_WATCHED_OTHERS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +37,21 @@ class MapChains:
 
     Attributes
     ----------
-    draws : (chains, draws, N)
-    log_strength : (chains, draws) its mean over voxels, in the map's units
-    mixing : of the surest voxels, of others of every certainty, and last of ``log_strength``
+    draws : ndarray
+        ``(chains, draws, N)``.
+    log_strength : ndarray
+        ``(chains, draws)`` its mean over voxels, in the map's units.
+    mixing : Mixing
+        Of the surest voxels, of others of every certainty, and last of ``log_strength``.
     """
 
     draws: Array
     log_strength: Array
     mixing: Mixing
+
+    def __repr__(self) -> str:
+        chains, draws, voxels = self.draws.shape
+        return f"<MapChains | {chains} chains of {draws:,} draws, {voxels:,} voxels>"
 
     @property
     def pooled(self) -> Array:
@@ -104,7 +112,9 @@ def _sweep(
 
 def _tilt(model: MapModel, sampler: Sampler, field: Field) -> Array:
     """At each voxel, the roughness that the null maps give the posterior mean, less the likelihood's own noise's."""
-    solver, size, nulls = Solver(field, model.data), field.graph.size, model.likelihood.null_maps
+    solver = Solver(field, model.data)
+    size = field.graph.size
+    nulls = model.likelihood.null_maps
     if nulls is None:
         return np.zeros(size)
 
@@ -120,8 +130,11 @@ def _tilt(model: MapModel, sampler: Sampler, field: Field) -> Array:
 
 class _Chain:
     def __init__(self, model: MapModel, field: Field, hyperprior: Any, rng: np.random.Generator) -> None:
-        self.model, self.field, self.rng = model, field, rng
-        self.hyperprior, self.state = hyperprior, hyperprior.start(rng)
+        self.model = model
+        self.field = field
+        self.rng = rng
+        self.hyperprior = hyperprior
+        self.state = hyperprior.start(rng)
         self.scores = model.data.apply(bundle_of(model.likelihood.estimate[None]))[:, :1].copy()
         neighbours, weights, self.diagonal = field.stencil
         self.edges = (
@@ -130,7 +143,9 @@ class _Chain:
 
     def advance(self, shared: np.random.Generator | None = None) -> tuple[Array, float]:
         """One round. Given a stream for their real noise, it returns maps ``(kept, N)``, and their log strength."""
-        data, rng, size = self.model.data, self.rng, self.field.graph.size
+        data = self.model.data
+        rng = self.rng
+        size = self.field.graph.size
         field = self.field.with_strength(self.hyperprior.strength(self.state))
         count = 1 + _KEPT_PER_SOLVE if shared else 1
         # The first map is the chain's own, and so has the likelihood's noise.
@@ -139,8 +154,10 @@ class _Chain:
         rhs = noise + gaussian_draws(field.roots(), size, rng, count) + self.scores
         maps = Solver(field, data).solve(rhs, tolerance=DRAW_TOLERANCE)
 
-        values, filtered = maps[:, 0].copy(), field.apply_stencil(maps, np.ones(size, np.float32))[:, 0].copy()
-        strength, second_order = np.zeros(size + 1, np.float32), field.order == 2
+        values = maps[:, 0].copy()
+        filtered = field.apply_stencil(maps, np.ones(size, np.float32))[:, 0].copy()
+        strength = np.zeros(size + 1, np.float32)
+        second_order = field.order == 2
         for sweep in range(_SWEEPS + 1):
             if sweep:
                 strength[:-1] = self.hyperprior.strength(self.state)
@@ -158,7 +175,8 @@ class _Chain:
 def sample_maps(model: MapModel, sampler: Sampler, watched: Array) -> MapChains:
     """Run the chains, from scattered strengths about the learnt ones. ``watched`` lists the voxels, surest first."""
     assert model.prior
-    field, own = model.prior.field, replace(sampler, seed=model.likelihood.own_seed(sampler.seed))
+    field = model.prior.field
+    own = replace(sampler, seed=model.likelihood.own_seed(sampler.seed))
     hyperprior = (LocalStrengths if field.order == 2 else OneStrength)(field, partial(_tilt, model, sampler))
     chains = [_Chain(model, field, hyperprior, rng) for rng in own.generators()]
     draws = np.empty((N_CHAINS, sampler.length, field.graph.size), np.float32)

@@ -21,7 +21,8 @@ Array = np.ndarray
 Tilt = Callable[[Field], Array]
 
 # The gamma prior on one strength, for a likelihood whose median precision is one.
-STRENGTH_SHAPE, STRENGTH_RATE = 0.5, 0.02
+STRENGTH_SHAPE = 0.5
+STRENGTH_RATE = 0.02
 _LOG_STRENGTH_BEYOND_BELIEF = 7.0
 BLOCK_SIDE = 4
 
@@ -30,7 +31,8 @@ class OneStrength:
     """For the Laplacian and global priors. A state is the strength."""
 
     def __init__(self, field: Field, tilt: Tilt) -> None:
-        self._learnt, self._shape = float(field.strengths[0]), STRENGTH_SHAPE + field.graph.size / 2
+        self._learnt = float(field.strengths[0])
+        self._shape = STRENGTH_SHAPE + field.graph.size / 2
         knots = np.arange(np.log(self._learnt) - 4, _LOG_STRENGTH_BEYOND_BELIEF + 1)
         halves = [tilt(field.with_strength(np.exp(knot))).sum() / 2 for knot in knots]
         # It fades to nothing at both ends, where the data or the prior decide everything.
@@ -78,12 +80,14 @@ class LocalStrengths:
     """
 
     def __init__(self, field: Field, tilt: Tilt) -> None:
-        self._labels, self._quiet = field.graph.blocks(BLOCK_SIDE), field.strengths.max()
+        self._labels = field.graph.blocks(BLOCK_SIDE)
+        self._quiet = field.strengths.max()
         sizes, tilts, logs = (
             np.bincount(self._labels.ravel(), np.tile(values, 2))
             for values in (np.ones(field.graph.size), tilt(field), np.log(field.strengths / self._quiet))
         )
-        self._shapes, self._learnt = 1 + np.maximum(sizes + tilts, 0) / 2, logs / sizes / 2
+        self._shapes = 1 + np.maximum(sizes + tilts, 0) / 2
+        self._learnt = logs / sizes / 2
 
     def start(self, rng: np.random.Generator) -> Array:
         """Scattered about the learnt strengths."""

@@ -16,13 +16,16 @@ class MapLikelihood:
 
     Attributes
     ----------
-    estimate, precision : (N,)
-    null_maps : (S, N) or None
-        Independent draws of the estimate's error, times ``sqrt(precision)``. They carry the noise's
-        spatial covariance. ``None`` says that voxels have independent noise.
-    loading : (K,)
-        The error, as a sum of K independent sources that all contrasts of one fit share. Their draws are then joint.
-    freedom : for a group, how many residual maps its variances rest on. Any null maps past that many are simulated.
+    estimate, precision : ndarray
+        ``(N,)`` each voxel's estimate, and the inverse of its variance.
+    null_maps : ndarray or None
+        ``(S, N)``. Independent draws of the estimate's error, times ``sqrt(precision)``. They carry the noise's spatial
+        covariance. ``None`` says that voxels have independent noise.
+    loading : tuple of float
+        ``(K,)``. The error, as a sum of K independent sources that all contrasts of one fit share. Their draws are then
+        joint.
+    freedom : float
+        For a group, how many residual maps its variances rest on. Any null maps past that many are simulated.
     """
 
     estimate: np.ndarray
@@ -30,6 +33,10 @@ class MapLikelihood:
     null_maps: np.ndarray | None = None
     loading: tuple[float, ...] = (1.0,)
     freedom: float = np.inf
+
+    def __repr__(self) -> str:
+        count = 0 if self.null_maps is None else len(self.null_maps)
+        return f"<MapLikelihood | {len(self.estimate):,} voxels, {count} null maps>"
 
     def in_units_of(self, unit: float) -> MapLikelihood:
         """The likelihood of the map divided by ``unit``, in single precision."""
@@ -69,7 +76,8 @@ class MapLikelihood:
 
     def noise_draws(self, shared: np.random.Generator, count: int = WIDTH) -> np.ndarray:
         """A bundle of ``count`` Gaussian maps with the null maps' covariance, from a stream that contrasts share."""
-        nulls, loading = self.null_maps, np.divide(self.loading, np.linalg.norm(self.loading))
+        nulls = self.null_maps
+        loading = np.divide(self.loading, np.linalg.norm(self.loading))
         shape = (count, len(self.estimate if nulls is None else nulls), len(loading))
         weights = (shared.standard_normal(shape) @ loading).astype(np.float32)
         return bundle_of(weights if nulls is None else weights @ nulls / np.float32(np.sqrt(len(nulls))))

@@ -20,7 +20,8 @@ from bidsbayes.spatial.smoothing import diffuse, smooth
 
 Array = np.ndarray
 
-_FEWEST_NULL_MAPS, _WHITE_NULL_MAPS = 4, 64
+_FEWEST_NULL_MAPS = 4
+_WHITE_NULL_MAPS = 64
 # The tail is fitted to this many of each null map's highest peaks, on average.
 _PEAKS_IN_TAIL = 4
 # A sum of several squared maps is rougher than one. At the heights that matter it has up to twice the peaks.
@@ -36,6 +37,9 @@ class Lumps:
     labels: Array
     real: Array
 
+    def __repr__(self) -> str:
+        return f"<Lumps | {len(self.real):,} lumps, {np.sum(self.real > 0.95):,} real with probability 0.95>"
+
     @property
     def at_voxels(self) -> Array:
         """The probability ``(N,)`` that each voxel's lump is real."""
@@ -50,7 +54,8 @@ class Lumps:
     def all_real(self, order: Array) -> Array:
         """The probability ``(N,)`` that the lumps of a voxel, and of all before it in this order, are real."""
         lumps, first = np.unique(self.labels[order], return_index=True)
-        factors, joint = np.ones(len(order)), np.empty(len(order))
+        factors = np.ones(len(order))
+        joint = np.empty(len(order))
         factors[first] = self.real[lumps]
         joint[order] = np.cumprod(factors)
         return joint
@@ -67,9 +72,12 @@ class SmoothedNoise:
 
     Parameters
     ----------
-    null_maps : (S, N) scores of no effect, or ``None`` for white noise
-    errors : (N,) the standard errors
-    freedom : for a group, how many residual maps its variances rest on
+    null_maps : ndarray or None
+        ``(S, N)`` scores of no effect, or ``None`` for white noise.
+    errors : ndarray
+        ``(N,)`` the standard errors.
+    freedom : float
+        For a group, how many residual maps its variances rest on.
     """
 
     def __init__(
@@ -83,7 +91,9 @@ class SmoothedNoise:
     ) -> None:
         if null_maps is None or len(null_maps) < _FEWEST_NULL_MAPS:
             null_maps = np.random.default_rng(seed).standard_normal((_WHITE_NULL_MAPS, graph.size), np.float32)
-        self.graph, self._errors, self._count = graph, errors, len(null_maps)
+        self.graph = graph
+        self._errors = errors
+        self._count = len(null_maps)
         # Noisy voxels count for less. Quiet ones do not count for more, lest one of them make a lump alone.
         self._weights = np.square(np.minimum(np.median(errors) / errors, 1)).astype(np.float32)
         self._freedom = 1 / (1 / self._count + 1 / (tuning.VOXELS_OF_FREEDOM * freedom))
@@ -105,7 +115,8 @@ class SmoothedNoise:
 
         # The least smoothing and the most, which is the last filter, stay plain.
         sds = np.sqrt(sum(thread_map(filter_in_place, smoothed, n_threads)) / self._count + np.float32(1e-30))
-        self._plain_sds, self._sds = sds[[0, -1]], sds[1:]
+        self._plain_sds = sds[[0, -1]]
+        self._sds = sds[1:]
         self._null_peaks = self._peaks_of([part[1:] for part in smoothed], n_threads)
 
     def smooth_scores(self, scores: Array) -> Array:
@@ -176,7 +187,8 @@ class SmoothedNoise:
 
 def _steps_on(graph: Graph) -> list[int]:
     """The numbers of steps of smoothing on this grid, each more than the last."""
-    factor, steps = (graph.zoom * min(tuning.COARSEST_VOXEL_MM / graph.step, 1)) ** 2, [0]
+    factor = (graph.zoom * min(tuning.COARSEST_VOXEL_MM / graph.step, 1)) ** 2
+    steps = [0]
     for usual in (tuning.SUPPORT_STEPS, *tuning.LUMP_STEPS):
         steps.append(max(round(usual * factor), steps[-1] + 1))
     return steps[1:]

@@ -27,11 +27,16 @@ class MapModel:
 
     Attributes
     ----------
-    likelihood : after the discount of shared noise
-    data : the precision matrix that is given to its errors
-    prior : ``None`` for the flat prior
-    noise_redundancy : one plus the summed correlation of a voxel's noise with its six neighbours'
-    shared_noise : the share of brain-wide noise patterns that was put down to noise
+    likelihood : MapLikelihood
+        After the discount of shared noise.
+    data : DataPrecision
+        The precision matrix that is given to its errors.
+    prior : LearntField or None
+        ``None`` for the flat prior.
+    noise_redundancy : float
+        One plus the summed correlation of a voxel's noise with its six neighbours'.
+    shared_noise : float
+        The share of brain-wide noise patterns that was put down to noise.
     """
 
     unit: float
@@ -40,6 +45,9 @@ class MapModel:
     prior: LearntField | None
     noise_redundancy: float = 1.0
     shared_noise: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<MapModel | {len(self.likelihood.estimate):,} voxels, noise redundancy {self.noise_redundancy:.2g}>"
 
 
 def check_prior(prior: str, ppm: str = "protected") -> None:
@@ -82,7 +90,8 @@ def learn_model(
     else:
         inflation = redundancy ** (tuning.TEMPERING / 2)
         # In this larger unit the precisions stay as they are, and so count for less. The null maps are our own copy.
-        likelihood, unit = replace(likelihood, estimate=likelihood.estimate / np.float32(inflation)), unit * inflation
+        likelihood = replace(likelihood, estimate=likelihood.estimate / np.float32(inflation))
+        unit = unit * inflation
         if likelihood.null_maps is not None:
             np.divide(likelihood.null_maps, inflation, out=likelihood.null_maps)
         edges = graph.divided(tissues) if prior == "tissue" and tissues is not None else graph

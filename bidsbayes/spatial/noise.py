@@ -33,7 +33,8 @@ class NoiseField:
         if null_maps is None or graph.size < _FEWEST_VOXELS or not graph.n_dimensions:
             return cls()
         spectra = graph.spectra()
-        power, eigenvalues = spectra.power(null_maps[:_MAPS], n_threads).ravel(), spectra.eigenvalues.ravel()
+        power = spectra.power(null_maps[:_MAPS], n_threads).ravel()
+        eigenvalues = spectra.eigenvalues.ravel()
         bands = np.digitize(eigenvalues, _BAND_EDGES)
         counts, *sums = (np.bincount(bands, part)[: len(_BAND_EDGES)] for part in (None, power, power * eigenvalues))
         used = counts > 0
@@ -50,14 +51,17 @@ class DataPrecision:
     def __init__(
         self, graph: Graph, precision: np.ndarray, noise: NoiseField | None = None, share: float | np.ndarray = 1.0
     ) -> None:
-        noise, shares = noise or NoiseField(), np.full(graph.size, share, np.float32)
-        self.graph, self.coupled = graph, bool(noise.coupling)
+        noise = noise or NoiseField()
+        shares = np.full(graph.size, share, np.float32)
+        self.graph = graph
+        self.coupled = bool(noise.coupling)
         self.root = np.sqrt(precision, dtype=np.float32)
         self.own = np.square(self.root) * (1 + shares * np.float32(noise.own - 1))
         self._reach = np.sqrt(shares * np.float32(noise.coupling))
         # What multiplies the Laplacian, roughly, at each voxel.
         self.stiffness = np.square(self.root * self._reach)
-        self.diagonal, self.edges = self.own, np.zeros((0, 6), np.float32)
+        self.diagonal = self.own
+        self.edges = np.zeros((0, 6), np.float32)
         if self.coupled:
             degree, self.edges = kernels.weighted_edges(graph.neighbours, graph.weights, self._reach, self.root)
             self.diagonal = self.own + degree
@@ -82,5 +86,5 @@ class DataPrecision:
             weights = self.graph.weights[axis] * self._reach * self._reach.take(neighbours[:, axis + 3], mode="clip")
             return scaled(kernels.edge_differences(neighbours, axis, 1.0, scaled(values, np.sqrt(weights))), self.root)
 
-        axes = np.flatnonzero(self.graph.weights * self.coupled).tolist()
+        axes = np.flatnonzero(self.graph.weights).tolist() if self.coupled else []
         return [partial(scaled, scale=np.sqrt(self.own)), *(partial(along, axis) for axis in axes)]

@@ -26,11 +26,16 @@ class MapPosterior:
 
     Attributes
     ----------
-    mean, variance : (N,)
-    neighbour_covariance : (3, N) the Gaussian's, of each voxel with the next one along each axis
-    unpooled_sd : (N,) of an error that neighbours share wholly, and that no prior reduces
-    noise_kept : the sd of the noise in the mean, as a share of the unshrunk estimate's, at the median voxel
-    variational : beside chains, the Gaussian that they check
+    mean, variance : ndarray
+        ``(N,)`` each voxel's marginal moments.
+    neighbour_covariance : ndarray
+        ``(3, N)`` the Gaussian's, of each voxel with the next one along each axis.
+    unpooled_sd : ndarray
+        ``(N,)`` of an error that neighbours share wholly, and that no prior reduces.
+    noise_kept : float
+        The sd of the noise in the mean, as a share of the unshrunk estimate's, at the median voxel.
+    variational : MapPosterior or None
+        Beside chains, the Gaussian that they check.
     """
 
     mean: np.ndarray
@@ -42,6 +47,10 @@ class MapPosterior:
     noise_kept: float
     chains: MapChains | None = None
     variational: MapPosterior | None = None
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<{type(self).__name__} | {len(self.mean):,} voxels, {state}>"
 
     @property
     def field(self) -> Field | None:
@@ -71,7 +80,8 @@ class MapPosterior:
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.chains and added_variance is None:
             return self.chains.beyond(upper, lower)
-        mean, sd = self.mean.astype(float), np.sqrt(self.variance + (0 if added_variance is None else added_variance))
+        mean = self.mean.astype(float)
+        sd = np.sqrt(self.variance + (0 if added_variance is None else added_variance))
         return probability_above(mean - upper, sd, 0), probability_above(lower - mean, sd, 0)
 
     def _all_exceed(self, limit: np.ndarray | float, order: np.ndarray) -> np.ndarray:
@@ -126,19 +136,23 @@ def fit_map(
     The ``"tissue"`` prior needs ``(C, N)`` tissue probabilities. The flat prior has nothing to sample. The result
     depends on the seed, but not on the number of threads.
     """
-    rng, unpooled = np.random.default_rng(seed), np.full(graph.size, np.sqrt(unpooled_variance), np.float32)
+    rng = np.random.default_rng(seed)
+    unpooled = np.full(graph.size, np.sqrt(unpooled_variance), np.float32)
     if sampler:
         check_draws(sampler.n_draws, graph.size)
     with serial_blas():
         model = learn_model(likelihood, graph, prior, tissues, rng, n_threads)
         if model.prior is None:
-            mean, covariances, converged = likelihood.estimate, likelihood_covariances(likelihood, graph), True
+            mean = likelihood.estimate
+            covariances = likelihood_covariances(likelihood, graph)
+            converged = True
             noise_kept = 1.0
         else:
             solver = Solver(model.prior.field, model.data)
             mean, covariances, noise = posterior_moments(solver, model.likelihood, rng, n_threads)
             noise_kept = float(np.sqrt(np.median(noise * model.likelihood.precision))) / model.likelihood.null_sd
-            mean, covariances = mean * model.unit, covariances * model.unit**2
+            mean = mean * model.unit
+            covariances = covariances * model.unit**2
             converged = model.prior.converged and solver.converged
         if unpooled.any():
             covariances += unpooled * np.vstack([unpooled, unpooled.take(graph.following, mode="clip")])

@@ -15,13 +15,14 @@ from bidsbayes.spatial.zeros import ExactZeros, learn_zeros
 Array = np.ndarray
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ProtectedPosterior(MapPosterior):
     """A Gaussian posterior of the field, widened for its shrinkage, and the places where the effect is zero instead.
 
     Attributes
     ----------
-    stretch : (2, N) what the field's error is multiplied by where it is positive, and where it is negative
+    stretch : ndarray
+        ``(2, N)`` what the field's error is multiplied by where it is positive, and where it is negative.
     """
 
     zeros: ExactZeros
@@ -75,7 +76,8 @@ class ProtectedPosterior(MapPosterior):
 
 def protect(posterior: MapPosterior, seed: int = 0, n_threads: int | None = None) -> ProtectedPosterior:
     """Give "nothing is here" its weight, and allow for what the prior has shrunk."""
-    model, graph = posterior.model, posterior.model.data.graph
+    model = posterior.model
+    graph = posterior.model.data.graph
     with serial_blas():
         likelihood = model.likelihood if model.prior else discount_shared_noise(model.likelihood, n_threads)[0]
         zeros = learn_zeros(likelihood, graph, posterior.mean, model.unit, posterior.noise_kept, seed, n_threads)
@@ -84,7 +86,8 @@ def protect(posterior: MapPosterior, seed: int = 0, n_threads: int | None = None
         parts = {part.name: getattr(field, part.name) for part in fields(field) if part.name != "variational"}
         return ProtectedPosterior(**parts, variational=variational, zeros=zeros, stretch=_stretch(field))
 
-    return protected(posterior, posterior.variational and protected(posterior.variational, None))
+    variational = protected(posterior.variational, None) if posterior.variational else None
+    return protected(posterior, variational)
 
 
 def _stretch(posterior: MapPosterior) -> Array:
@@ -93,10 +96,12 @@ def _stretch(posterior: MapPosterior) -> Array:
     Its variance gains the squared local mean of the residuals, and the local variance of the posterior mean. It stops
     at the unshrunk estimate's own mean squared distance from the posterior mean, which needs no prior to be right.
     """
-    model, graph = posterior.model, posterior.model.data.graph
+    model = posterior.model
+    graph = posterior.model.data.graph
     if model.prior is None:
         return np.ones((2, graph.size))
-    mean, variance = posterior.mean / model.unit, posterior.variance / model.unit**2
+    mean = posterior.mean / model.unit
+    variance = posterior.variance / model.unit**2
     residuals = model.likelihood.estimate - mean
     ((local_residuals,),) = smooth(graph, residuals[None], [1])
     widened = variance + np.square(local_residuals) + local_variance(graph, mean)

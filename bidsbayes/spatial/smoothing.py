@@ -21,9 +21,11 @@ def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
 
     A step averages each voxel with its neighbours. In a volume, ``k`` steps have an sd of ``sqrt(k) / 2`` voxels.
     """
-    rate, ones = np.float32(1 / (2 * graph.weights.sum() + 2)), np.ones(graph.size, np.float32)
+    rate = np.float32(1 / (2 * graph.weights.sum() + 2))
+    ones = np.ones(graph.size, np.float32)
     kept = np.zeros((len(steps), *bundle.shape), np.float32)
-    spare, done = [empty_bundle(graph.size), empty_bundle(graph.size)], 0
+    spare = [empty_bundle(graph.size), empty_bundle(graph.size)]
+    done = 0
     for index, goal in enumerate(steps):
         while done < goal:
             edges, stride = (graph.strided, 4) if _SINGLE_STEPS <= done <= goal - 4 else (graph, 1)
@@ -32,7 +34,8 @@ def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
             apply_stencil(
                 edges.neighbours, tuple(-rate * graph.weights), 1 - rate * edges.degree, ones, bundle, following
             )
-            bundle, spare = following, spare[::-1]
+            bundle = following
+            spare = spare[::-1]
     return kept
 
 

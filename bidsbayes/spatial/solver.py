@@ -26,7 +26,9 @@ class Solver:
     """
 
     def __init__(self, field: Field, data: DataPrecision) -> None:
-        self.field, self.data, self.converged = field, data, True
+        self.field = field
+        self.data = data
+        self.converged = True
         neighbours, weights, diagonal = field.stencil
         if field.order == 2:
             self._weakness = 1 / field.strengths

@@ -45,15 +45,18 @@ def learn_stationary(
         """The data's roughness beyond the noise's, over what a map drawn from the prior would add."""
         solver = Solver(field.with_strength(np.exp(log_strength)), data)
         rough, fitted = np.array(thread_map(partial(energies, solver), range(len(scores)), n_threads)).swapaxes(0, 1)
-        observed, noise = rough[0, 0], rough[1:]
-        excess, error = observed - noise.mean(), noise.std() * max(1, observed / noise.mean())
+        observed = rough[0, 0]
+        noise = rough[1:]
+        excess = observed - noise.mean()
+        error = noise.std() * max(1, observed / noise.mean())
         # A poorly determined variance is kept away from zero, which would make the posterior overconfident
         # (Chung et al. 2013, Psychometrika 78:685).
         signal = (excess + np.hypot(excess, 2 * error)) / 2
         return float(np.log(max(signal / fitted[0, 1:].mean(), 0.01)))
 
     low, high = -np.inf, np.inf
-    current, previous = float(np.log(field.strength)), None
+    current = float(np.log(field.strength))
+    previous = None
     changes: list[float] = []
     for _ in range(_MAX_ROUNDS):
         value = log_excess(current)
@@ -62,7 +65,8 @@ def learn_stationary(
         proposal = current - value / slope
         proposal = min(proposal if low <= proposal <= high else (low + high) / 2, np.log(_STRONGEST))
         changes.append(abs(float(proposal - current)))
-        previous, current = (current, value), proposal
+        previous = (current, value)
+        current = proposal
         if changes[-1] < _TOLERANCE:
             break
     return LearntField(field.with_strength(float(np.exp(current))), tuple(changes), changes[-1] < _TOLERANCE)

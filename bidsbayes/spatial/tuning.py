@@ -9,7 +9,8 @@ import numpy as np
 RIDGE = 0.04
 QUIET_STRENGTH = 3.0
 # The window in which its strength is learnt: an sd, and the side of a cube that holds as many voxels.
-STRENGTH_WINDOW, STRENGTH_WINDOW_SIDE = 1.9, 4.64
+STRENGTH_WINDOW = 1.9
+STRENGTH_WINDOW_SIDE = 4.64
 # A window is taken to hold this many more voxels, of the typical strength.
 PSEUDO_COUNT = 1.1
 # No window moves the typical strength by more than this, in log units.
@@ -22,7 +23,8 @@ FIELD_SHARE_WHILE_LEARNING = 0.7
 # The noise field has no share at the first of these fractions of the quiet strength, and all of it at the second.
 RELAXED_AND_QUIET = (0.12, 0.3)
 # Under the Laplacian prior it has this share, if coarse and fine scales agree on the log strength to within the second.
-LAPLACIAN_FIELD_SHARE, LAPLACIAN_AGREEMENT = 0.9, 0.27
+LAPLACIAN_FIELD_SHARE = 0.9
+LAPLACIAN_AGREEMENT = 0.27
 # However smooth the noise, broad effects are still measured.
 LEAST_WHITE_PRECISION = 0.025
 
@@ -51,10 +53,12 @@ FLOOR_IN_BROAD_NOISE = 3.0
 # this many sds of the noise in the posterior mean,
 FLOOR_IN_OWN_NOISE = 2.0
 # and the share of the lump's peak that a prior spreads beyond its edge, up to so many sds of the unshrunk noise.
-FLOOR_SHARE_OF_PEAK, LARGEST_SPREAD = 0.19, 1.5
+FLOOR_SHARE_OF_PEAK = 0.19
+LARGEST_SPREAD = 1.5
 
 # The sd of the window that evidence is pooled in, in mm, and of that in which its noise is, in voxels.
-EVIDENCE_WINDOW_MM, EVIDENCE_NOISE_WINDOW = 2.0, 2.0
+EVIDENCE_WINDOW_MM = 2.0
+EVIDENCE_NOISE_WINDOW = 2.0
 # An effect that is present is normal with one of these variances, in squared standard errors, each as likely.
 SLAB_VARIANCES = np.array([4.0, 16.0, 64.0])
 # More effects than this share the variance of this many, lest each one's Occam factor deny a clear response.

@@ -50,7 +50,8 @@ def posterior_moments(
     signs = rng.choice(np.array([-1, 1], np.float32), graph.size)
 
     def probe(source: Source, index: int) -> np.ndarray:
-        bundle, voxels = empty_bundle(graph.size), np.flatnonzero(batch == index)
+        bundle = empty_bundle(graph.size)
+        voxels = np.flatnonzero(batch == index)
         bundle[voxels, lane[voxels]] = signs[voxels]
         return source(bundle)
 

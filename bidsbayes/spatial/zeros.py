@@ -24,8 +24,10 @@ class ExactZeros:
 
     Attributes
     ----------
-    floor : (N,) in the map's units
-    local_mean, local_sd : (N,) the unshrunk estimate after a little smoothing, and its error as a voxel's own effect
+    floor : ndarray
+        ``(N,)`` in the map's units.
+    local_mean, local_sd : ndarray
+        ``(N,)`` the unshrunk estimate after a little smoothing, and its error as a voxel's own effect.
     """
 
     rises: Lumps
@@ -33,6 +35,9 @@ class ExactZeros:
     floor: Array
     local_mean: Array
     local_sd: Array
+
+    def __repr__(self) -> str:
+        return f"<ExactZeros | {len(self.rises.real):,} rises, {len(self.dips.real):,} dips>"
 
     def field_limit(self, threshold: float) -> Array:
         """The value ``(N,)`` above which the field makes an effect, if it is not zero, exceed the threshold."""
@@ -76,9 +81,12 @@ def learn_zeros(
 
     Parameters
     ----------
-    likelihood : of the map divided by ``unit``, after the discount of shared noise
-    mean : (N,) the field's posterior mean
-    noise_kept : the sd of the noise in that mean, as a share of the unshrunk estimate's
+    likelihood : MapLikelihood
+        Of the map divided by ``unit``, after the discount of shared noise.
+    mean : ndarray
+        ``(N,)`` the field's posterior mean.
+    noise_kept : float
+        The sd of the noise in that mean, as a share of the unshrunk estimate's.
     """
     errors = likelihood.precision**-0.5
     scores = likelihood.estimate / errors
