@@ -1,8 +1,7 @@
 """Tissue priors, in a named space."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from nibabel import Nifti1Image
@@ -36,10 +35,18 @@ _SHELLS = {
 _BELOW_SKULL = (0, 0.15, 0.6, 0.25)
 
 
-def bundled_map(kind: str) -> Nifti1Image:
-    """The ``t1``, ``gm`` or ``wm`` map of ICBM152 2009a, from 0 to 255, found without nilearn's slow import."""
-    folder = Path(str(getattr(find_spec("nilearn"), "origin", ""))).with_name("datasets") / "data"
-    return Nifti1Image.from_filename(folder / f"mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz")
+def bundled_map(kind: Literal["t1", "gm", "wm"]) -> Nifti1Image:
+    """A 1 mm map of ICBM152 2009a, in the whole numbers from 0 to 255 that nilearn ships it in."""
+    # Importing nilearn takes seconds, which only those who need its template should pay.
+    from nilearn import datasets
+
+    loaders = {
+        "t1": datasets.load_mni152_template,
+        "gm": datasets.load_mni152_gm_template,
+        "wm": datasets.load_mni152_wm_template,
+    }
+    image = loaders[kind]()
+    return Nifti1Image(np.rint(255 * np.asarray(image.dataobj)).astype(np.uint8), image.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +62,7 @@ class Template:
     @classmethod
     def default(cls) -> Template:
         """From the ICBM152 2009a maps that nilearn ships (Fonov et al. 2011, NeuroImage 54:313)."""
-        maps = [Nifti1Image(np.asarray(image.dataobj), image.affine) for image in map(bundled_map, ("gm", "wm"))]
-        return cls.from_maps(DEFAULT_SPACE, *maps)
+        return cls.from_maps(DEFAULT_SPACE, bundled_map("gm"), bundled_map("wm"))
 
     @classmethod
     def from_maps(cls, name: str, *maps: ImageLike) -> Template:

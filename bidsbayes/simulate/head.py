@@ -56,8 +56,9 @@ def simulate_head(rng: np.random.Generator, *, voxel_size: float = 1.5, deformat
     field = field.like(rng.standard_normal((*field.shape, 3))).smoothed(14)
     origins = points + deformation / field.values[4:-4, 4:-4, 4:-4].std() * field.at(points)
     shares = prior.at(origins)
-    matter = np.hstack([Volume.of(bundled_map(kind)).at(origins) for kind in ("gm", "wm")]) / 255
-    matter[origins[:, 2] < bundled_map("gm").affine[2, 3]] = 0
+    grey = Volume.of(bundled_map("gm"))
+    matter = np.hstack([grey.at(origins), Volume.of(bundled_map("wm")).at(origins)]) / 255
+    matter[origins[:, 2] < grey.affine[2, 3]] = 0
     shares[:, CSF:] *= np.clip(1 - matter.sum(axis=1, keepdims=True), 0.01, 1) / shares[:, CSF:].sum(
         axis=1, keepdims=True
     )
