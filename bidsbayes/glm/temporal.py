@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import Domain, Graph
 from bidsbayes.glm.estimability import check_design
 from bidsbayes.glm.likelihood import Likelihood, join_blocks
 from bidsbayes.glm.null_maps import sham_regressors
@@ -15,8 +16,6 @@ from bidsbayes.inference.batched import solve_packed
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.field import Field
-from bidsbayes.spatial.graph import VoxelGraph
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
 
@@ -38,7 +37,7 @@ class _OrdinaryFit:
 def fit_run(
     series: np.ndarray,
     design: pd.DataFrame,
-    grid: MaskedGrid,
+    grid: Domain,
     *,
     effects: Sequence[str],
     ar_order: int = 3,
@@ -49,11 +48,14 @@ def fit_run(
 
     Parameters
     ----------
-    series : (T, N) the grid's voxels; those that are constant or not finite are left out of the result
-    design : (T, P); columns other than ``effects`` are nuisance, and are marginalised
+    series : ndarray
+        ``(T, N)`` the grid's voxels; those that are constant or not finite are left out of the result.
+    design : DataFrame
+        ``(T, P)``; columns other than ``effects`` are nuisance, and are marginalised.
     """
     matrix = check_design(design, effects, len(series), ar_order)
-    (n_scans, n_columns), n_effects = matrix.shape, len(effects)
+    n_scans, n_columns = matrix.shape
+    n_effects = len(effects)
     degrees_of_freedom = n_scans - n_columns
     with serial_blas():
         # With the effects last, they are a function of the last coefficients of the orthonormal basis.
@@ -65,7 +67,7 @@ def fit_run(
             lambda block: _fit_ordinary(series[:, block], basis, bias), blocks(series.shape[1], size), n_threads
         )
         grid = grid.restricted(np.concatenate([fit.usable for fit in fits]))
-        if not grid.mask.any():
+        if not grid.size:
             raise InputError("Every voxel in the mask is constant or not finite. Check the image and its mask.")
         fits = [fit for fit in fits if fit.usable.any()]
         partials = _regularise(np.hstack([fit.partials for fit in fits]), grid.graph, degrees_of_freedom, n_threads)
@@ -94,14 +96,16 @@ def _fit_ordinary(series: np.ndarray, basis: np.ndarray, bias: np.ndarray) -> _O
         scale = np.sqrt(np.einsum("tn,tn->n", values, values) / len(values))
         usable = (scale > 1e-12 * np.abs(coefficients).max(axis=0)) & (series != series[0]).any(axis=0)
     if not usable.all():
-        values, coefficients, scale = values[:, usable], coefficients[:, usable], scale[usable]
+        values = values[:, usable]
+        coefficients = coefficients[:, usable]
+        scale = scale[usable]
     residuals = np.empty(values.shape, np.float32)
     np.multiply(values, 1 / scale, out=residuals, casting="same_kind")
     partials = ar.estimate_partials(ar.lagged_products(residuals, len(bias)), bias)
     return _OrdinaryFit(usable, coefficients, residuals, scale, partials)
 
 
-def _regularise(partials: np.ndarray, graph: VoxelGraph, degrees_of_freedom: int, n_threads: int | None) -> np.ndarray:
+def _regularise(partials: np.ndarray, graph: Graph, degrees_of_freedom: int, n_threads: int | None) -> np.ndarray:
     """Posterior means of the partial autocorrelations under Laplacian priors with learnt strengths."""
 
     def shrink(partial: np.ndarray) -> np.ndarray:
@@ -124,7 +128,8 @@ class _RunModel:
 
     def __init__(self, basis: np.ndarray, to_effects: np.ndarray, shams: np.ndarray, ar_order: int) -> None:
         self.degrees_of_freedom = len(basis) - basis.shape[1]
-        self.to_effects, self.shams = to_effects, shams.T.astype(np.float32)
+        self.to_effects = to_effects
+        self.shams = shams.T.astype(np.float32)
         # The same span, but with the effects themselves as the last coefficients.
         n_effects = len(to_effects)
         basis = np.hstack([basis[:, :-n_effects], basis[:, -n_effects:] @ np.linalg.inv(to_effects)])
@@ -139,7 +144,9 @@ class _RunModel:
 
     def fit(self, ordinary: _OrdinaryFit, partials: np.ndarray) -> list[np.ndarray]:
         """The arrays of a ``Likelihood``, for these voxels."""
-        n_effects, filters, residuals = len(self.to_effects), ar.whitening_filters(partials), ordinary.residuals
+        n_effects = len(self.to_effects)
+        filters = ar.whitening_filters(partials)
+        residuals = ordinary.residuals
         weighted = ar.apply_precision(filters, residuals)
         gram = self.terms @ (filters[self.pairs[0]].astype(float) * filters[self.pairs[1]])
         change, inverse, explained = solve_packed(gram, (self.basis @ weighted).astype(float), n_effects)

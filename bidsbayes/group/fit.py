@@ -1,14 +1,15 @@
 """The multilevel, multi-site model, from subjects' maps to group contrasts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Domain, MaskedGrid, Parcels, common_grid
 from bidsbayes.glm import ContrastMaps, RegionEffect
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.estimability import independent_rows
@@ -16,14 +17,14 @@ from bidsbayes.group.design import FEWEST_DEGREES_OF_FREEDOM, SiteDesign
 from bidsbayes.group.regional import RegionalMaps, fit_regions
 from bidsbayes.group.residuals import GroupNoise, measure_noise
 from bidsbayes.group.sites import SiteEffects, site_effects
-from bidsbayes.group.stack import Stack, common_grid, on_grid, stack_maps
+from bidsbayes.group.stack import Stack, read_on_grid, stack_maps
 from bidsbayes.group.subjects import SubjectModel, learn_variances
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import ImageLike, load_image, peek_image
 from bidsbayes.spatial import MapLikelihood
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
 from bidsbayes.spatial.protected import protect
@@ -36,32 +37,37 @@ class GroupMaps(ContrastMaps):
     fit: GroupFit
     by_site: SiteEffects
 
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<GroupMaps | {self.grid.size:,} voxels, {len(self.sites)} sites, {state}>"
+
     @property
     def sites(self) -> dict[str, int]:
         """The sites that have data on this contrast, each with its row in ``by_site``."""
         return {name: row for row, name in enumerate(self.fit.sites) if self.by_site.precisions[row].any()}
 
     @property
-    def heterogeneity(self) -> nib.Nifti1Image:
+    def heterogeneity(self) -> Nifti1Image:
         """The standard deviation of the effect between sites."""
         return self.grid.image(np.sqrt(self.by_site.heterogeneity))
 
-    def site_effect(self, site: str) -> tuple[nib.Nifti1Image, nib.Nifti1Image]:
+    def site_effect(self, site: str) -> tuple[Nifti1Image, Nifti1Image]:
         """The posterior mean and sd at one site: its own estimate, partially pooled with the others'."""
-        row, spread = self.fit.sites.index(site), self.by_site.heterogeneity
+        row = self.fit.sites.index(site)
+        spread = self.by_site.heterogeneity
         pooled = 1 / (1 + self.by_site.precisions[row] * spread)
         mean = pooled * self.posterior.mean + (1 - pooled) * self.by_site.estimates[row]
         return self.grid.image(mean), self.grid.image(
             np.sqrt(pooled * spread + pooled**2 * self.posterior.interval_variance)
         )
 
-    def region(self, mask: Image) -> RegionEffect:
+    def region(self, mask: ImageLike) -> RegionEffect:
         """The mean effect in a region named beforehand: a mask's positive voxels, on any grid of this space."""
         found = super().region(mask)
         # The region's own t allows for the doubt about its variance, which the voxels' errors hold already.
         return replace(found, sd=found.sd / self.fit.noise.doubt**0.5)
 
-    def new_site_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def new_site_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(the effect at a site that was not studied > threshold)."""
         return self.grid.image(self.posterior.tails(threshold, self.by_site.heterogeneity)[0])
 
@@ -76,7 +82,8 @@ class GroupFit:
 
     Attributes
     ----------
-    subjects : one row for each: its site, voxels, residual variance against its site's usual one, and its weight
+    subjects : DataFrame
+        One row for each: its site, voxels, residual variance against its site's usual one, and its weight.
     """
 
     model: SubjectModel
@@ -86,9 +93,14 @@ class GroupFit:
     seed: int = 0
     sampler: Sampler | None = None
     ppm: PpmName = "protected"
+    _latest_by_site: dict[tuple[float, ...], SiteEffects] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        people = f"{len(self.subjects):,} subjects at {len(self.sites)} sites"
+        return f"<GroupFit | {people}, {self.grid.size:,} voxels, {self.prior} prior>"
 
     @property
-    def grid(self) -> MaskedGrid:
+    def grid(self) -> Domain:
         """The voxels that enough subjects have."""
         return self.model.stack.grid
 
@@ -98,30 +110,41 @@ class GroupFit:
         return self.model.design.sites
 
     @cached_property
-    def count(self) -> nib.Nifti1Image:
+    def count(self) -> Nifti1Image:
         """How many subjects each voxel has."""
         return self.grid.image(np.isfinite(self.model.stack.effects).sum(axis=0), np.int32)
 
     @property
-    def between_subject_sd(self) -> dict[str, nib.Nifti1Image]:
+    def between_subject_sd(self) -> dict[str, Nifti1Image]:
         """At each site. Without first-level variances it includes the first level's noise."""
         return {name: self.grid.image(np.sqrt(row)) for name, row in zip(self.sites, self.model.between, strict=True)}
 
-    def shrunk_subjects(self) -> Iterator[nib.Nifti1Image]:
+    def shrunk_subjects(self) -> Iterator[Nifti1Image]:
         """Each subject's posterior mean, drawn towards what the group predicts for it: the noisier, the more."""
         model = self.model
         with serial_blas():
             (coefficients,) = model.over_blocks(lambda _, fit: [fit.coefficients.astype(np.float32)])
         for index, site in enumerate(model.design.members.argmax(axis=0)):
-            expected, own = model.design.matrix[index].astype(np.float32) @ coefficients, model.stack.effects[index]
+            expected = model.design.matrix[index].astype(np.float32) @ coefficients
+            own = model.stack.effects[index]
             noise = 0 if model.stack.variances is None else model.stack.variances[index]
             kept = model.between[site] / (model.between[site] + noise)
             yield self.grid.image(np.nan_to_num(expected + kept * (own - expected)))
 
     def contrast(self, contrast: ContrastLike) -> GroupMaps:
-        """The posterior of an expression of the design's columns, a mapping of those to weights, or weights."""
+        """The posterior of an expression of the design's columns, a mapping of those to weights, or weights.
+
+        Returns
+        -------
+        GroupMaps
+
+        Examples
+        --------
+        >>> fit.contrast("patients").new_site_ppm(0.1)
+        """
         weights = contrast_weights(contrast, self.model.design.columns)
-        by_site, (loading,) = self._by_site(weights), self._loadings(weights[None])
+        by_site = self._by_site(weights)
+        (loading,) = self._loadings(weights[None])
         likelihood, added = by_site.likelihood()
         maps = self.maps_of(replace(likelihood, loading=tuple(loading)), added)
         return GroupMaps(maps.grid, maps.likelihood, maps.posterior, self, by_site)
@@ -129,21 +152,39 @@ class GroupFit:
     def regional(
         self,
         contrast: ContrastLike,
-        atlas: Image,
+        atlas: ImageLike,
         names: Mapping[int, str] | None = None,
         *,
         n_draws: int = DEFAULT_DRAWS,
     ) -> RegionalMaps:
         """The contrast under the model of Bowman et al. (2008), in which an atlas's regions replace the spatial prior.
 
-        ``atlas`` holds whole numbers on any grid of the subjects' template, and ``names`` says what they stand for.
+        Parameters
+        ----------
+        contrast : str, mapping or sequence of float
+            As for ``contrast``.
+        atlas : Nifti1Image or path
+            Whole numbers on any grid of the subjects' template, with zero for no region.
+        names : mapping of int to str, optional
+            What the numbers stand for.
+        n_draws : int
+            How many draws the sampler keeps.
+
+        Returns
+        -------
+        RegionalMaps
+
+        Examples
+        --------
+        >>> fit.regional("patients", "atlas.nii.gz").regions(0.1)
         """
         weights = contrast_weights(contrast, self.model.design.columns)
-        (row,), sampler = self.model.design.recast(weights[None]), Sampler(n_draws, self.seed, self.model.n_threads)
-        found = fit_regions(self.model, row, atlas, names or {}, sampler)
+        (row,) = self.model.design.recast(weights[None])
+        parcels = Parcels.from_atlas(self.grid, atlas, names)
+        found = fit_regions(self.model, row, parcels, Sampler(n_draws, self.seed, self.model.n_threads))
         if self.ppm == "gaussian":
             return found
-        likelihood = self._by_site(weights).likelihood()[0].within(found.grid.mask[self.grid.mask])
+        likelihood = self._by_site(weights).likelihood()[0].within(self.grid.shared_with(found.grid))
         return found.protected(likelihood, self.seed, self.model.n_threads)
 
     def _loadings(self, rows: np.ndarray) -> np.ndarray:
@@ -153,8 +194,15 @@ class GroupFit:
         return np.linalg.solve(root, design.recast(rows).T).T
 
     def _by_site(self, weights: np.ndarray) -> SiteEffects:
-        with serial_blas():
-            return site_effects(self.model, self.noise, weights, np.random.default_rng([self.seed, 1]))
+        """The latest is kept, since a contrast's regional model needs the same as its maps."""
+        key = tuple(weights.tolist())
+        found = self._latest_by_site.get(key)
+        if found is None:
+            self._latest_by_site.clear()
+            with serial_blas():
+                found = site_effects(self.model, self.noise, weights, np.random.default_rng([self.seed, 1]))
+            self._latest_by_site[key] = found
+        return found
 
     def any_effect(self, *contrasts: ContrastLike) -> AnyEffect:
         """The F contrast of these rows: where any of them is not zero."""
@@ -206,11 +254,11 @@ class GroupFit:
 
 
 def fit_group(
-    effects: Sequence[Image],
-    variances: Sequence[Image] | None,
+    effects: Sequence[ImageLike],
+    variances: Sequence[ImageLike] | None,
     design: pd.DataFrame,
     *,
-    mask: Image | None = None,
+    mask: ImageLike | None = None,
     sites: Sequence[object] | None = None,
     prior: PriorName = "adaptive",
     ppm: PpmName = "protected",
@@ -225,24 +273,57 @@ def fit_group(
 
     Parameters
     ----------
-    effects, variances : one unsmoothed 3D image for each person, in one template but on any grids. Voxels with NaN, no
-        positive variance or (without variances) an effect of zero are missing.
-    design : one row for each person, used as given. Do not put sites in it.
-    mask : gives the grid (default: the subjects' commonest), and limits the voxels
-    sites : each person's site. Sites get their own mean and variance, and covariates are estimated within them.
-    ppm : ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is
-    robust : down-weight wild subjects, and wild values
-    between_variance : the between-subject variance, or each site's, if it is known and not to be learnt
-    inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
+    effects, variances : list of Nifti1Image or path
+        One unsmoothed 3D image for each person, in one template but on any grids. Voxels with NaN, no positive
+        variance or (without variances) an effect of zero are missing. The variances may be ``None``.
+    design : DataFrame
+        One row for each person, used as given. Do not put sites in it.
+    mask : Nifti1Image or path or None
+        Gives the grid (default: the subjects' commonest), and limits the voxels.
+    sites : sequence or None
+        Each person's site. Sites get their own mean and variance, and covariates are estimated within them.
+    prior : str
+        ``"adaptive"``, ``"laplacian"``, ``"global"`` or ``"flat"``.
+    ppm : str
+        ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is.
+    robust : bool
+        Down-weight wild subjects, and wild values.
+    between_variance : float or Mapping[str, float] or None
+        The between-subject variance, or each site's, if it is known and not to be learnt.
+    inference : str
+        ``"mcmc"`` samples each contrast's map, with the prior's strength unknown; ``"vb"`` learns that strength.
+    n_draws : int
+        How many draws ``"mcmc"`` takes.
+    seed : int
+        The same seed gives the same maps, with any number of threads.
+    n_threads : int or None
+        The default is every core that the process may use.
+
+    Returns
+    -------
+    GroupFit
+        The variances within and between sites. Ask it for contrasts.
+
+    Examples
+    --------
+    >>> design = pd.DataFrame({"mean": 1, "age": people["age"]})
+    >>> fit = fit_group(effect_files, variance_files, design, sites=people["site"])
+    >>> fit.contrast("age").ppm(0.01)
     """
     check_prior(prior, ppm)
-    planned, sampler = SiteDesign.of(design, sites), Sampler.of(inference, n_draws, seed, n_threads)
+    planned = SiteDesign.of(design, sites)
+    sampler = Sampler.of(inference, n_draws, seed, n_threads)
+    if isinstance(effects, str) or isinstance(variances, str):
+        raise TypeError("Give the effects as a list, with an image or a path for each person, and the variances too.")
     if len(effects) != len(design) or (variances is not None and len(variances) != len(design)):
         raise InputError(f"The design has {len(design)} rows. Give that many effects, and that many variances or None.")
-    if not all(hasattr(image, "dataobj") for image in (*effects, *(variances or ()))):
-        raise TypeError("Effects and variances must be nibabel images: open files with nibabel.load.")
-    grid = common_grid(effects) if mask is None else MaskedGrid.of(mask, mask)
-    readers = [partial(on_grid, grid, *pair) for pair in zip(effects, variances or [None] * len(effects), strict=True)]
+    if mask is None:
+        grid = common_grid([peek_image(effect, "An effect") for effect in effects])
+    else:
+        mask = load_image(mask, "The mask")
+        grid = MaskedGrid.of(mask, mask)
+    pairs = zip(effects, [None] * len(effects) if variances is None else variances, strict=True)
+    readers = [partial(read_on_grid, grid, effect, variance) for effect, variance in pairs]
     stack = stack_maps(grid, readers, fewest_subjects(planned), n_threads)
     return fit_stack(
         stack,
@@ -259,7 +340,8 @@ def fit_group(
 
 def fewest_subjects(design: SiteDesign) -> int:
     """How many subjects a voxel needs: enough for the covariates and a variance, and a tenth of all."""
-    return max(len(design.to_model) - (design.n_means == 0) + FEWEST_DEGREES_OF_FREEDOM, len(design.matrix) // 10)
+    n_coefficients = len(design.to_model) if design.n_means else len(design.to_model) - 1
+    return max(n_coefficients + FEWEST_DEGREES_OF_FREEDOM, len(design.matrix) // 10)
 
 
 def fit_stack(
@@ -287,7 +369,8 @@ def fit_stack(
                 else dict.fromkeys(design.sites, between_variance)
             )
             between = np.repeat([[max(known[site], 1e-30)] for site in design.sites], size, axis=1).astype(np.float32)
-            model, ratios = SubjectModel(stack, design, between, np.ones(n, np.float32), False, n_threads), np.ones(n)
+            model = SubjectModel(stack, design, between, np.ones(n, np.float32), False, n_threads)
+            ratios = np.ones(n)
             noise = replace(measure_noise(model, np.random.default_rng(seed)), scale=np.ones(size), doubt=1.0)
     subjects = {
         "site": np.array(design.sites)[design.members.argmax(axis=0)],

@@ -11,10 +11,10 @@ from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings, RunSettings
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 from bidsbayes.io.designs import save_design
-from bidsbayes.io.images import read_header
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.statsmodel import StatsModel, flag_model
 

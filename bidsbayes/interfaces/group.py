@@ -12,13 +12,13 @@ from bidsbayes.derivatives.folders import SelectionFolder
 from bidsbayes.derivatives.outputs import REGIONAL, T_CONTRAST
 from bidsbayes.group import fit_group
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.interfaces.base import Step, paths
 from bidsbayes.interfaces.glm import ContrastInputSpec, ContrastOutputSpec, contrast_outputs
 from bidsbayes.interfaces.people import PeopleInputSpec, people_of
 from bidsbayes.io.atlases import read_atlas
 from bidsbayes.io.designs import load_design
-from bidsbayes.io.images import read_header
 
 
 class _FitGroupInputSpec(ContrastInputSpec):

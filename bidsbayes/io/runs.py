@@ -53,7 +53,7 @@ class Omission:
 class RunFiles:
     """A run. ``metadata`` is its sidecars' content, over the raw run's. ``tissues`` are maps of GM, WM and CSF.
 
-    A run that is ``at_rest`` needs no events, and gets no GLM. One that we preprocessed has its raw image in ``acquired``.
+    A run that is ``at_rest`` needs no events, and gets no GLM. ``acquired`` is its raw image, if we made it.
     """
 
     bold: Path

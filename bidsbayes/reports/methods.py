@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from bidsbayes.derivatives.records import FitRecord, GroupRecord, MapSummary
 from bidsbayes.inputs.errors import listing
 
 _BASELINES = {"voxel": "each voxel", "brain": "the whole brain"}
@@ -23,35 +24,31 @@ _PPMS = {
 }
 
 
-def applied_threshold(sidecar: Mapping[str, Any]) -> float:
-    """A map's threshold in its effect's own unit, which for a modulator is not the one that was set."""
-    return sidecar.get("ThresholdPerUnit", sidecar["EffectThreshold"])
-
-
-def first_level_methods(record: Mapping[str, Any], contrasts: Sequence[Mapping[str, Any]]) -> str:
+def first_level_methods(record: FitRecord, contrasts: Sequence[MapSummary]) -> str:
     """The paragraph for a fit's record and its contrasts' sidecars."""
-    model, runs = record["Settings"], record["Runs"]
+    model = record.Settings
+    runs = record.Runs
     sentences = [
-        f"First-level analysis used bidsbayes {record['SoftwareVersion']}, which runs on Nipype "
+        f"First-level analysis used bidsbayes {record.SoftwareVersion}, which runs on Nipype "
         "(Gorgolewski et al. 2011).",
-        f"The data were not smoothed, and were scaled to percent of {_BASELINES[model['scaling']]}'s mean.",
-        *_response_sentences(record["Design"]),
+        f"The data were not smoothed, and were scaled to percent of {_BASELINES[model.scaling]}'s mean.",
+        *_response_sentences(record.Design),
     ]
-    if confounds := list(dict.fromkeys(name for run in runs for name in run["Confounds"])):
+    if confounds := list(dict.fromkeys(name for run in runs for name in run.Confounds)):
         sentences.append(f"The confound regressors were {listing(confounds, 30)}.")
-    if high_pass := max(run["HighPass"] for run in runs):
+    if high_pass := max(run.HighPass for run in runs):
         sentences.append(f"Discrete cosines modelled drifts slower than {high_pass:g} s.")
-    if model["censor_fd"] is not None:
+    if model.censor_fd is not None:
         sentences.append(
-            f"Scans with a framewise displacement above {model['censor_fd']:g} mm (Power et al. 2012) were censored."
+            f"Scans with a framewise displacement above {model.censor_fd:g} mm (Power et al. 2012) were censored."
         )
-    if censored := sum(run["CensoredScans"] for run in runs):
+    if censored := sum(run.CensoredScans for run in runs):
         sentences.append(
-            f"In all, {censored} of {sum(run['Scans'] for run in runs)} scans were censored, each by its own regressor."
+            f"In all, {censored} of {sum(run.Scans for run in runs)} scans were censored, each by its own regressor."
         )
-    if model["ar_order"]:
+    if model.ar_order:
         sentences.append(
-            f"Noise was AR({model['ar_order']}) at each voxel, with bias-corrected (Worsley et al. 2002) and spatially "
+            f"Noise was AR({model.ar_order}) at each voxel, with bias-corrected (Worsley et al. 2002) and spatially "
             "regularised coefficients."
         )
     else:
@@ -81,14 +78,12 @@ def _response_sentences(design: Mapping[str, Any]) -> list[str]:
     return sentences
 
 
-def group_methods(
-    record: Mapping[str, Any], contrasts: Sequence[Mapping[str, Any]], n_subjects: int, n_sites: int
-) -> str:
+def group_methods(record: GroupRecord, contrasts: Sequence[MapSummary], n_subjects: int, n_sites: int) -> str:
     """The paragraph for a group's record and its contrasts' sidecars."""
-    data = "unsmoothed estimates and their variances" if record["HasVariances"] else "estimates"
+    data = "unsmoothed estimates and their variances" if record.HasVariances else "estimates"
     sentences = [
         f"The {data} of {n_subjects} subjects entered a multilevel model (after Woolrich et al. 2004) in bidsbayes "
-        f"{record['SoftwareVersion']}, with the design {record['Formula']}.",
+        f"{record.SoftwareVersion}, with the design {record.Formula}.",
         "Between-subject variances were learnt by empirical Bayes and pooled over space, and their uncertainty widened "
         "the posterior.",
     ]
@@ -97,32 +92,31 @@ def group_methods(
             f"Each of the {n_sites} sites had its own mean and variance, covariates were estimated within sites, and "
             "each contrast was allowed to vary between sites as a random effect."
         )
-    if not record["Group"]["keep_outliers"]:
+    if not record.Group.keep_outliers:
         sentences.append("Outlying subjects and values were down-weighted.")
-    if regional := next((contrast["Regional"] for contrast in contrasts if "Regional" in contrast), None):
+    if regional := next((contrast.Regional for contrast in contrasts if contrast.Regional), None):
         sentences.append(
             f"The spatial hierarchical model of Bowman et al. (2008) was also sampled, with the atlas "
             f"{regional['Atlas']}."
         )
-    unit = "% signal change" if record["Units"].startswith("percent") else ""
+    unit = "% signal change" if record.unit else ""
     return " ".join([*sentences, *_map_sentences(contrasts, "the residuals", unit)])
 
 
-def _map_sentences(contrasts: Sequence[Mapping[str, Any]], noise_source: str, unit: str) -> list[str]:
+def _map_sentences(contrasts: Sequence[MapSummary], noise_source: str, unit: str) -> list[str]:
     sentences = [f"{who} had {_PRIORS[prior]}." for who, (prior,) in _grouped(contrasts, "Prior")]
-    if any(contrast["Prior"] != "flat" for contrast in contrasts):
+    if any(contrast.Prior != "flat" for contrast in contrasts):
         sentences.append(
             f"Spatially correlated noise was measured with {noise_source}, and entered the likelihood, the prior's "
             "strength, the estimate of brain-wide noise, and a sandwich estimate of the posterior variance."
         )
-    if sampled := [contrast for contrast in contrasts if "Sampling" in contrast]:
-        who = "Each contrast" if len(sampled) == len(contrasts) else listing(f"'{one['Contrast']}'" for one in sampled)
+    if sampled := [contrast for contrast in contrasts if contrast.Sampling]:
+        who = "Each contrast" if len(sampled) == len(contrasts) else listing(f"'{one.Contrast}'" for one in sampled)
         sentences.append(
             f"{who} was then sampled together with its prior's strength, by four Gibbs chains with a largest R-hat "
-            f"(Vehtari et al. 2021) of {max(one['Sampling']['LargestRHat'] for one in sampled):.3f}."
+            f"(Vehtari et al. 2021) of {max(one.Sampling['LargestRHat'] for one in sampled if one.Sampling):.3f}."
         )
-    kinds = [{"Ppm": "gaussian", **contrast} for contrast in contrasts]
-    sentences += [f"{who} {_PPMS[kind]}." for who, (kind,) in _grouped(kinds, "Ppm")]
+    sentences += [f"{who} {_PPMS[kind]}." for who, (kind,) in _grouped(contrasts, "Ppm")]
     if contrasts:
         sentences.append("Joint maps are excursion sets (Bolin and Lindgren 2015).")
     sentences += [
@@ -131,20 +125,20 @@ def _map_sentences(contrasts: Sequence[Mapping[str, Any]], noise_source: str, un
         for who, (threshold, probability) in _grouped(contrasts, "EffectThreshold", "Probability")
     ]
     return sentences + [
-        f"For '{one['Contrast']}' that threshold was for one standard deviation of the modulator over the study "
-        f"({one['ModulatorSD']:.3g})."
-        if one["ModulatorSD"]
-        else f"For '{one['Contrast']}' the threshold was zero, since the modulator's standard deviation was not known."
+        f"For '{one.Contrast}' that threshold was for one standard deviation of the modulator over the study "
+        f"({one.ModulatorSD:.3g})."
+        if one.ModulatorSD
+        else f"For '{one.Contrast}' the threshold was zero, since the modulator's standard deviation was not known."
         for one in contrasts
-        if "ModulatorSD" in one
+        if one.is_of_modulator
     ]
 
 
-def _grouped(contrasts: Sequence[Mapping[str, Any]], *keys: str) -> list[tuple[str, tuple[Any, ...]]]:
+def _grouped(contrasts: Sequence[MapSummary], *keys: str) -> list[tuple[str, tuple[Any, ...]]]:
     """The subject of a sentence for each distinct setting, with that setting."""
     groups: dict[tuple[Any, ...], list[str]] = {}
     for contrast in contrasts:
-        groups.setdefault(tuple(contrast[key] for key in keys), []).append(f"'{contrast['Contrast']}'")
+        groups.setdefault(tuple(getattr(contrast, key) for key in keys), []).append(f"'{contrast.Contrast}'")
     return [
         (
             "Each contrast" if len(groups) == 1 else f"{'Each of' if names[1:] else 'The contrast'} {listing(names)}",

@@ -6,7 +6,7 @@ import numpy as np
 
 from bidsbayes.compute.threads import serial_blas
 from bidsbayes.inference import probability_above
-from bidsbayes.inputs.errors import UsageError
+from bidsbayes.spatial.excursions import joint_by_draws
 from bidsbayes.spatial.posterior import MapPosterior
 from bidsbayes.spatial.shared_noise import discount_shared_noise
 from bidsbayes.spatial.smoothing import local_variance, smooth
@@ -15,13 +15,14 @@ from bidsbayes.spatial.zeros import ExactZeros, learn_zeros
 Array = np.ndarray
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ProtectedPosterior(MapPosterior):
     """A Gaussian posterior of the field, widened for its shrinkage, and the places where the effect is zero instead.
 
     Attributes
     ----------
-    stretch : (2, N) what the field's error is multiplied by where it is positive, and where it is negative
+    stretch : ndarray
+        ``(2, N)`` what the field's error is multiplied by where it is positive, and where it is negative.
     """
 
     zeros: ExactZeros
@@ -34,13 +35,9 @@ class ProtectedPosterior(MapPosterior):
 
     def tails(self, threshold: float, added_variance: Array | None = None) -> tuple[Array, Array]:
         """P(effect > threshold) and P(effect < -threshold), each ``(N,)``."""
-        if threshold < 0:
-            # Zero exceeds this threshold, so each event is the complement of the other at its opposite.
-            above, below = self.tails(-threshold, added_variance)
-            return 1 - below, 1 - above
-        limit = np.maximum(threshold, self.zeros.floor)
+        limit = self.zeros.field_limit(threshold)
         above, below = self._beyond(self._unstretched(limit), self._unstretched(-limit), added_variance)
-        return above * self.zeros.rises.at_voxels, below * self.zeros.dips.at_voxels
+        return self.zeros.probability_above(threshold, above), self.zeros.probability_below(threshold, below)
 
     def negligible(self, threshold: float) -> Array:
         """The lower of two probabilities ``(N,)``: the field's and the unshrunk data's. Zeros lend it nothing."""
@@ -53,11 +50,14 @@ class ProtectedPosterior(MapPosterior):
 
     def joint_probability(self, threshold: float) -> Array:
         """For each voxel, the probability that it and every surer voxel exceed the threshold."""
-        if threshold < 0:
-            raise UsageError("A joint PPM needs a threshold of zero or more.")
-        limit = self._unstretched(np.maximum(threshold, self.zeros.floor))
+        limit = self._unstretched(self.zeros.field_limit(threshold))
         order = np.lexsort(((limit - self.mean) / np.sqrt(self.variance), -self.tails(threshold)[0]))
-        return self._all_exceed(limit, order) * self.zeros.rises.all_real(order)
+        if threshold >= 0:
+            return self._all_exceed(limit, order) * self.zeros.rises.all_real(order)
+        # Zero exceeds a negative threshold, so the field's failures count only in real dips.
+        if self.chains:
+            return joint_by_draws(self.draws(len(self.chains.pooled)), threshold, order)
+        return self._bound_all_exceed(limit, order, self.zeros.dips)
 
     def draws(self, count: int, seed: int = 0, n_threads: int | None = None) -> Array:
         """``(count, N)`` whole maps, which are exactly zero wherever the effect is absent."""
@@ -76,7 +76,8 @@ class ProtectedPosterior(MapPosterior):
 
 def protect(posterior: MapPosterior, seed: int = 0, n_threads: int | None = None) -> ProtectedPosterior:
     """Give "nothing is here" its weight, and allow for what the prior has shrunk."""
-    model, graph = posterior.model, posterior.model.data.graph
+    model = posterior.model
+    graph = posterior.model.data.graph
     with serial_blas():
         likelihood = model.likelihood if model.prior else discount_shared_noise(model.likelihood, n_threads)[0]
         zeros = learn_zeros(likelihood, graph, posterior.mean, model.unit, posterior.noise_kept, seed, n_threads)
@@ -85,7 +86,8 @@ def protect(posterior: MapPosterior, seed: int = 0, n_threads: int | None = None
         parts = {part.name: getattr(field, part.name) for part in fields(field) if part.name != "variational"}
         return ProtectedPosterior(**parts, variational=variational, zeros=zeros, stretch=_stretch(field))
 
-    return protected(posterior, posterior.variational and protected(posterior.variational, None))
+    variational = protected(posterior.variational, None) if posterior.variational else None
+    return protected(posterior, variational)
 
 
 def _stretch(posterior: MapPosterior) -> Array:
@@ -94,10 +96,12 @@ def _stretch(posterior: MapPosterior) -> Array:
     Its variance gains the squared local mean of the residuals, and the local variance of the posterior mean. It stops
     at the unshrunk estimate's own mean squared distance from the posterior mean, which needs no prior to be right.
     """
-    model, graph = posterior.model, posterior.model.data.graph
+    model = posterior.model
+    graph = posterior.model.data.graph
     if model.prior is None:
         return np.ones((2, graph.size))
-    mean, variance = posterior.mean / model.unit, posterior.variance / model.unit**2
+    mean = posterior.mean / model.unit
+    variance = posterior.variance / model.unit**2
     residuals = model.likelihood.estimate - mean
     ((local_residuals,),) = smooth(graph, residuals[None], [1])
     widened = variance + np.square(local_residuals) + local_variance(graph, mean)

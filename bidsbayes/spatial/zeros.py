@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import tuning
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.lumps import Lumps, SmoothedNoise
 from bidsbayes.spatial.smoothing import local_variance
@@ -24,8 +24,10 @@ class ExactZeros:
 
     Attributes
     ----------
-    floor : (N,) in the map's units
-    local_mean, local_sd : (N,) the unshrunk estimate after a little smoothing, and its error as a voxel's own effect
+    floor : ndarray
+        ``(N,)`` in the map's units.
+    local_mean, local_sd : ndarray
+        ``(N,)`` the unshrunk estimate after a little smoothing, and its error as a voxel's own effect.
     """
 
     rises: Lumps
@@ -34,15 +36,41 @@ class ExactZeros:
     local_mean: Array
     local_sd: Array
 
+    def __repr__(self) -> str:
+        return f"<ExactZeros | {len(self.rises.real):,} rises, {len(self.dips.real):,} dips>"
+
+    def field_limit(self, threshold: float) -> Array:
+        """The value ``(N,)`` above which the field makes an effect, if it is not zero, exceed the threshold."""
+        return np.maximum(threshold, self.floor) if threshold >= 0 else np.minimum(threshold, -self.floor)
+
+    def probability_above(self, threshold: float, field_above: Array) -> Array:
+        """P(effect > threshold), from P(field > ``field_limit``)."""
+        return exceedance(threshold, field_above, self.rises.at_voxels, self.dips.at_voxels)
+
+    def probability_below(self, threshold: float, field_below: Array) -> Array:
+        """P(effect < -threshold), from P(field < -``field_limit``)."""
+        return exceedance(threshold, field_below, self.dips.at_voxels, self.rises.at_voxels)
+
     def imposed(self, field: Array, rng: np.random.Generator) -> Array:
         """A draw of the effect ``(N,)``, given one of the field."""
-        rising, dipping = (field > self.floor) & self.rises.draw(rng), (field < -self.floor) & self.dips.draw(rng)
+        rising = (field > self.floor) & self.rises.draw(rng)
+        dipping = (field < -self.floor) & self.dips.draw(rng)
         return np.where(rising | dipping, field, 0)
+
+
+def exceedance(threshold: float, field_above: Array, rise_is_real: Array, dip_is_real: Array) -> Array:
+    """P(effect > threshold) for an effect that is zero unless its rise or dip is real.
+
+    Only a real rise exceeds a threshold of zero or more. Zero exceeds a negative one, so only a real dip fails to.
+    """
+    if threshold >= 0:
+        return field_above * rise_is_real
+    return 1 - (1 - field_above) * dip_is_real
 
 
 def learn_zeros(
     likelihood: MapLikelihood,
-    graph: VoxelGraph,
+    graph: Graph,
     mean: Array,
     unit: float,
     noise_kept: float,
@@ -53,15 +81,19 @@ def learn_zeros(
 
     Parameters
     ----------
-    likelihood : of the map divided by ``unit``, after the discount of shared noise
-    mean : (N,) the field's posterior mean
-    noise_kept : the sd of the noise in that mean, as a share of the unshrunk estimate's
+    likelihood : MapLikelihood
+        Of the map divided by ``unit``, after the discount of shared noise.
+    mean : ndarray
+        ``(N,)`` the field's posterior mean.
+    noise_kept : float
+        The sd of the noise in that mean, as a share of the unshrunk estimate's.
     """
     errors = likelihood.precision**-0.5
     scores = likelihood.estimate / errors
     noise = SmoothedNoise(graph, likelihood.null_maps, errors, likelihood.freedom, seed, n_threads)
-    rises, dips = noise.rises_and_dips(scores)
-    (near, broad), (near_sd, broad_sd) = noise.local_means(scores)
+    smoothed = noise.smooth_scores(scores)
+    rises, dips = noise.rises_and_dips(smoothed)
+    (near, broad), (near_sd, broad_sd) = noise.local_means(smoothed)
 
     unshrunk_sd = likelihood.null_sd * errors
     peak = np.where(mean > 0, rises.highest(mean), dips.highest(-mean)) / unit

@@ -112,7 +112,7 @@ def init_first_level_wf(
 
 
 def runs_inputnode(*more: str) -> Node:
-    """The lists that describe a subject's runs. ``contents`` is a digest of their files, which renews Nipype's cache."""
+    """The lists that describe a subject's runs. ``contents`` is a digest of their files, for Nipype's cache."""
     fields = [f"{field}s" for field in (*_RUN_INPUTS, "mask_file")]
     inputnode = Node(IdentityInterface([*fields, "contents", *more]), name="inputnode")
     inputnode.inputs.contents = ""

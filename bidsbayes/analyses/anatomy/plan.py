@@ -14,7 +14,7 @@ from bidsbayes.analyses.subject.run_plan import plan_design
 from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.analyses.subject.timing import slice_times
 from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, naming
-from bidsbayes.io.images import read_header
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.runs import Omission, RunFiles, Selection, by_subject, find_raw
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.statsmodel import StatsModel

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 
 from bidsbayes.analyses.subject.timing import run_timing, slice_times
@@ -20,15 +21,16 @@ from bidsbayes.derivatives.folders import AnatomyFolder, PreprocessedFolder
 from bidsbayes.derivatives.links import address_of
 from bidsbayes.derivatives.records import PreprocessedRecord
 from bidsbayes.derivatives.sidecars import grid_keys
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.series import masked_series
 from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.images import open_image, read_header
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import file_digest, write_json, write_table
-from bidsbayes.io.images import open_image, read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.names import sidecar_of
 from bidsbayes.io.runs import RunFiles
 from bidsbayes.io.transforms import read_field, write_matrix
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 _KEPT_METADATA = ("TaskName", "EchoTime", "MagneticFieldStrength", "DelayTime")
 # Voxels with less than this share of the brain's median signal have dropped out.
@@ -109,7 +111,7 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None
         table = confounds_table(motion, values, None if tissues is None else tissues[kept], n_unsteady)
 
     placement = grid_keys(saved.entities, grid.affine, reference)
-    record = PreprocessedRecord(Fingerprint=fingerprint, **sidecar, **placement)
+    record = PreprocessedRecord(Fingerprint=fingerprint, **sidecar | placement)
     # The versions in other spaces share its confounds.
     finished = PreprocessedFolder.finished(out_dir, run.entities["sub"])
     with saved.saving(record, replacing=[other for other in finished if other.raw_entities == run.entities]) as stage:
@@ -123,7 +125,7 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None
     return preprocessed(run, out_dir)
 
 
-def _correct_timing(series: np.ndarray, metadata: Mapping[str, Any], image: Image) -> dict[str, Any]:
+def _correct_timing(series: np.ndarray, metadata: Mapping[str, Any], image: Nifti1Image) -> dict[str, Any]:
     """Shift the slices in place, if their times are known. Returns the start of the new sidecar."""
     timing, slices = run_timing(metadata, image), slice_times(metadata, image)
     sidecar = {key: metadata[key] for key in _KEPT_METADATA if key in metadata}

@@ -19,13 +19,14 @@ from bidsbayes.derivatives.links import address_of
 from bidsbayes.derivatives.output_folder import check_output_folder, describe_output_folder
 from bidsbayes.derivatives.records import AnatomyRecord
 from bidsbayes.derivatives.sidecars import grid_keys
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.errors import naming
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import digest, file_digest, write_json, write_table
-from bidsbayes.io.images import read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.names import entities_of, file_labels, sidecar_of
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.io.transforms import write_field
-from bidsbayes.spatial.grid import MaskedGrid
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def run_segmentation(configuration: SegmentConfiguration) -> Path:
     """Do what ``bidsbayes-segment`` does. Returns the report."""
     from bidsbayes.reports.anatomy import write_anatomy_report
 
-    template = TemplateFiles.find(configuration.space, configuration.template)
+    template = TemplateFiles.find(configuration.space, list(configuration.template))
     plan = AnatomyPlan(configuration.t1w, configuration.t2w, template)
     check_output_folder(configuration.out_dir, {})
     read_header(plan.t1w)

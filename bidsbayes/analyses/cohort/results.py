@@ -25,7 +25,7 @@ _MOST_STALE_SHOWN = 10
 def selected_results(
     roster: Roster, selection: Selection, found: Mapping[str, Sequence[SavedMaps]], studies: Mapping[str, Study]
 ) -> list[Results]:
-    """The results that the filters allow, for each task and model. Those who have left a study join the roster's list."""
+    """The results that the filters allow, for each task and model. The roster learns who has left."""
     results = [(Person(name, saved.entities["sub"]), saved) for name in found for saved in found[name]]
     if not results:
         raise NothingSelectedError(

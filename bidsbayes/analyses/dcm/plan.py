@@ -13,8 +13,8 @@ from bidsbayes.dcm.model_space import models_of
 from bidsbayes.derivatives.records import without_folders
 from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
 from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import file_digest
-from bidsbayes.io.images import read_header
 from bidsbayes.io.names import entities_of, file_labels
 from bidsbayes.io.runs import NATIVE, RunFiles
 

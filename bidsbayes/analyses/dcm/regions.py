@@ -10,6 +10,7 @@ import pandas as pd
 from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.likelihoods import read_percent_series
 from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.design import DERIVATIVES
 from bidsbayes.inputs.dcm_file import Region
@@ -17,7 +18,6 @@ from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import read_volume
-from bidsbayes.spatial.grid import MaskedGrid
 
 ContrastFiles = Mapping[str, Mapping[str, Path | str]]
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
-from bidsbayes.analyses.underlay import group_underlay
+from bidsbayes.anat.underlay import group_underlay
 from bidsbayes.derivatives.folders import CohortFolder
 from bidsbayes.derivatives.store import Stage
+from bidsbayes.geometry import Domain
 from bidsbayes.glm import VoxelClass
 from bidsbayes.group import GroupFit, GroupMaps
 from bidsbayes.inputs.contrasts import ContrastLike
@@ -19,12 +21,11 @@ from bidsbayes.io.atlases import Atlas
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import write_image
 from bidsbayes.io.names import file_labels
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 _PEAKS = 6
 
 
-def write_coverage(stage: Stage, saved: CohortFolder[Any], count: Image, grid: MaskedGrid) -> None:
+def write_coverage(stage: Stage, saved: CohortFolder[Any], count: Nifti1Image, grid: Domain) -> None:
     """The subjects at each voxel, the voxels that were fitted, and the image that reports draw on."""
     write_image(stage(saved.file("count")), count)
     write_image(stage(saved.file("mask")), grid.mask_image())
@@ -73,16 +74,16 @@ def write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[..., 
     write_image(path_of("new_site"), found.new_site_ppm(settings.effect_threshold))
     classes = np.asarray(found.classes(*rule).dataobj)
     shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
-    lowest = np.asarray(found.ppm(settings.effect_threshold).dataobj)
+    lowest = found.posterior.tails(settings.effect_threshold)[0]
     checks = []
     for site in found.sites:
         mean, sd = found.site_effect(site)
         write_image(path_of("site_mean", site=labels[site]), mean)
         write_image(path_of("site_sd", site=labels[site]), sd)
         rest = found.without_site(site)
-        lowest = np.minimum(lowest, rest.ppm(settings.effect_threshold).dataobj)
+        lowest = np.minimum(lowest, rest.posterior.tails(settings.effect_threshold)[0])
         kept = np.mean(np.asarray(rest.classes(*rule).dataobj)[shown] == classes[shown]) if shown.any() else np.nan
         checks.append((site, 100 * kept, np.corrcoef(rest.posterior.mean, found.posterior.mean)[0, 1]))
     columns = ["without_site", "findings_kept_percent", "correlation"]
     write_table(path_of("site_check"), pd.DataFrame(checks, columns=columns))
-    write_image(path_of("without_any_site"), grid.placed(lowest))
+    write_image(path_of("without_any_site"), grid.image(lowest))

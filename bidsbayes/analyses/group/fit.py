@@ -20,20 +20,21 @@ from bidsbayes.derivatives.folders import GroupFolder
 from bidsbayes.derivatives.records import GroupRecord, MapSummary, without_folders
 from bidsbayes.derivatives.store import Stage
 from bidsbayes.derivatives.subject_maps import fingerprints
+from bidsbayes.geometry import MaskedGrid, common_grid
 from bidsbayes.glm.any_effect import AnyEffect
 from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.group import GroupFit
 from bidsbayes.group.fit import fewest_subjects, fit_stack
-from bidsbayes.group.stack import Pair, common_grid, on_grid, stack_maps
+from bidsbayes.group.stack import Pair, on_grid, stack_maps
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.io.files import write_json, write_table
-from bidsbayes.io.images import read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
-from bidsbayes.spatial.grid import MaskedGrid
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +150,7 @@ def _record(plan: GroupPlan, fit: GroupFit, subjects: pd.DataFrame, labels: Mapp
         InputWeights=dict(plan.weights) if plan.weights else None,
         Units="percent signal change" if plan.ours else "those of the subjects' maps",
         HasVariances=fit.model.stack.variances is not None,
-        Voxels=int(fit.grid.mask.sum()),
+        Voxels=fit.grid.size,
         DegreesOfFreedom=n_subjects - n_columns,
         Covariates=scales_of(plan.cohort),
         Contrasts=[labels[name] for name, weights in plan.contrasts.items() if weights.ndim == 1],

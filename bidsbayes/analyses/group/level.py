@@ -127,7 +127,8 @@ class GroupLevel:
                 logger.info(f"Note: {note}")
         if not plans and not selections:
             raise UsageError(
-                f"The model '{self.models[0].Name}' has no Dataset node. Add one, or use --group-formula without --model."
+                f"The model '{self.models[0].Name}' has no Dataset node. Add one, or use --group-formula "
+                "without --model."
             )
         if not plans:
             configuration.refuse(_OF_EFFECTS, "where models are only compared")

@@ -18,13 +18,14 @@ from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import SelectionFolder
 from bidsbayes.derivatives.records import SelectionRecord
 from bidsbayes.derivatives.subject_maps import SavedMaps, fingerprints
-from bidsbayes.group.stack import common_grid, gather_maps, on_grid
+from bidsbayes.geometry import MaskedGrid, common_grid
+from bidsbayes.group.stack import gather_maps, on_grid
 from bidsbayes.inference import compare_models
 from bidsbayes.inputs.errors import InputError, listing, suggest
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import read_header, read_volume, write_image
+from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.names import file_labels, stem_of
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel import StatsModel
 
 logger = logging.getLogger(__name__)
@@ -70,8 +71,8 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
     for person, saved in used:
         if lacking := [name for name in names if name not in saved.maps]:
             raise InputError(
-                f"{person} has no evidence for the model '{lacking[0]}'. Give every subject all models in one run, or use "
-                f"--exclude. {suggest(lacking[0], saved.maps)}"
+                f"{person} has no evidence for the model '{lacking[0]}'. Give every subject all models in one run, "
+                f"or use --exclude. {suggest(lacking[0], saved.maps)}"
             )
         for model in wanted if saved.settings else ():
             if any(
@@ -91,8 +92,8 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
 
 
 def _read_differences(grid: MaskedGrid, results: Sequence[SavedMaps], models: Sequence[str]) -> np.ndarray:
-    """A person's ``(K, X, Y, Z)`` log evidences, less their best at each voxel. NaN where any is missing."""
-    total = np.zeros((len(models), *grid.mask.shape), np.float32)
+    """A person's ``(K, N)`` log evidences, less their best at each voxel. NaN where any is missing."""
+    total = np.zeros((len(models), grid.size), np.float32)
     for saved in results:
         paths = [saved.maps[name][0][0] for name in models]
         images = [*map(read_volume, paths)]

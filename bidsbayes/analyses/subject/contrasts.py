@@ -10,18 +10,18 @@ import numpy as np
 from bidsbayes.analyses.map_files import write_evidence, write_maps
 from bidsbayes.derivatives.outputs import F_CONTRAST, T_CONTRAST
 from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.geometry import Domain
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
-from bidsbayes.io.images import open_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import scores_of
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.statsmodel.modulators import ModulatorSds, contrast_sd
 
 
@@ -64,7 +64,7 @@ def resolve_contrasts(
     return resolved, notes
 
 
-def read_tissues(paths: Sequence[Path], grid: MaskedGrid) -> np.ndarray:
+def read_tissues(paths: Sequence[Path], grid: Domain) -> np.ndarray:
     """Tissue probabilities ``(C, N)`` on a fit's grid, from 3D or 4D files."""
     parts = []
     for path in paths:

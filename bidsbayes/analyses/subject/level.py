@@ -103,7 +103,7 @@ class ParticipantLevel:
             self.selection,
             self.models,
             configuration.contrast,
-            TemplateFiles.find(configuration.space, configuration.template),
+            TemplateFiles.find(configuration.space, list(configuration.template)),
             self.faults,
             self.omitted,
             use_t2w=configuration.use_t2w,

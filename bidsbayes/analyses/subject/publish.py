@@ -10,7 +10,7 @@ from bidsbayes.analyses.dcm.fit import write_fits
 from bidsbayes.analyses.subject.contrasts import Contrast, read_tissues
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.sources import Snapshot, likelihood_fingerprint, plan_fingerprint
-from bidsbayes.analyses.underlay import make_underlay
+from bidsbayes.anat.underlay import make_underlay
 from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
 from bidsbayes.derivatives.links import address_of
 from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, MapSummary, SourceRun
@@ -62,9 +62,10 @@ def publish_fit(
     """Save a fit in place of earlier ones of its runs. Returns its record."""
     fit = FitFolder(out_dir, plan.entities)
     grid = load_likelihood(likelihood).grid
-    record = _fit_record(fit, plan, snapshot, summaries, n_voxels=int(grid.mask.sum()))
+    record = _fit_record(fit, plan, snapshot, summaries, n_voxels=grid.size)
     first = plan.runs[0].files
-    placement = grid_keys(plan.entities, grid.affine, address_of(first.anatomy or first.bold, plan.sources))
+    mask = grid.mask_image()
+    placement = grid_keys(plan.entities, mask.affine, address_of(first.anatomy or first.bold, plan.sources))
     with fit.saving(record, replacing=_outdated(fit, record), keeping=_added_contrasts(fit, record, plan)) as stage:
         for run, design in zip(record.Runs, designs, strict=True):
             shutil.copyfile(design, stage(fit.run_file("design", run.Entities)))
@@ -74,7 +75,7 @@ def publish_fit(
                 own = load_likelihood(path)
                 save_likelihood(stage(target), replace(own, null_maps=own.null_maps[:0]))
         shutil.copyfile(likelihood, stage(fit.file("likelihood")))
-        write_image(stage(fit.file("mask")), grid.mask_image())
+        write_image(stage(fit.file("mask")), mask)
         write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
         write_image(stage(fit.file("underlay")), make_underlay(read_volume(first.anatomy or mean_image), grid))
         if first.tissues:
