@@ -185,7 +185,7 @@ class SavedResult[Kind: Record]:
     def _retire_record(self) -> None:
         if not self.record_file.exists():
             return
-        logger.info(f"Replacing results of {self.stem or self.out_dir} ({self.record_file.name}).")
+        logger.info(f"Replacing {self.record_file.name}, and the files that it describes.")
         if self.readable_record() is None or was_edited(self.record_file):
             set_aside(self.record_file, self.out_dir)
         else:

@@ -61,7 +61,7 @@ def test_combined_echoes_get_their_field_and_echo_time_from_the_raw_sidecars(stu
     for number, time in enumerate(times, start=1):
         (raw / f"task-a_echo-{number}_bold.json").write_text(json.dumps({"EchoTime": time}))
         (raw / f"sub-1/func/sub-1_task-a_echo-{number}_bold.json").write_text('{"MagneticFieldStrength": 3}')
-    (found,) = find_runs(raw, prepared, Selection(), SubjectFaults())
+    (found,) = find_runs(raw, prepared, Selection(), SubjectFaults(), [])
     echo_time, tesla = DcmPlan.read(file := study / "code/streams.toml").scanner_of(found)
 
     def combined(rate):
@@ -101,6 +101,10 @@ def test_from_bids_with_a_sphere_a_mask_and_an_atlas(run, study, tmp_path):
     assert "desc streams" in (out / "sub-01.html").read_text()
 
     assert run(app.main, study, out, *FIRST, "--high-pass", 90, "--prior", "flat")[0] == 0
+    assert one(out, "*desc-streams_dcm.npz")
+    events = one(study, "sub-01*run-1_events.tsv")
+    events.write_text(events.read_text().replace("34\t14", "35\t14"))
+    assert run(app.main, study, out, "participant", "--participant-label", "01", "--prior", "flat")[0] == 0
     assert not list(out.rglob("*desc-streams*"))
 
 

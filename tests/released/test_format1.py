@@ -64,7 +64,7 @@ def test_every_stored_file_opens(stored):
             assert energies == pytest.approx(table["free_energy"].to_dict(), abs=1e-3)
         elif kind == "smdl.json":
             assert read_stats_model(path).Name in path.name
-        elif "FormatVersion" in json.loads(path.read_text()):
+        elif kind in RECORDS:
             stored_keys = json.loads(path.read_text())
             record = RECORDS[kind].read(path)
             assert record.FormatVersion == 1 and not record.model_extra and stored_keys.keys() <= dict(record).keys()

@@ -111,7 +111,7 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, n_threads: int | None = None
         table = confounds_table(motion, values, None if tissues is None else tissues[kept], n_unsteady)
 
     placement = grid_keys(saved.entities, grid.affine, reference)
-    record = PreprocessedRecord(Fingerprint=fingerprint, **sidecar | placement)
+    record = PreprocessedRecord.model_validate({"Fingerprint": fingerprint, **sidecar, **placement})
     # The versions in other spaces share its confounds.
     finished = PreprocessedFolder.finished(out_dir, run.entities["sub"])
     with saved.saving(record, replacing=[other for other in finished if other.raw_entities == run.entities]) as stage:

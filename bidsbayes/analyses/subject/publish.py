@@ -121,17 +121,19 @@ def _outdated(fit: FitFolder, record: FitRecord) -> list[SavedResult[Any]]:
     subject = fit.entities["sub"]
     earlier = sharing_a_run(FitFolder.finished(fit.out_dir, subject), record.Runs)
     earlier = [other for other in earlier if other.entities.get("model") == fit.entities.get("model")]
+    outdated: list[SavedResult[Any]] = [*earlier]
     if "model" in fit.entities:
-        return [*earlier]
+        return outdated
     others: list[SavedResult[Any]] = [
         *DcmFolder.finished(fit.out_dir, subject),
         *EvidenceFolder.finished(fit.out_dir, subject),
     ]
-    data = _contents(record.Runs)
-    changed = [
-        saved for saved in sharing_a_run(others, record.Runs) if _contents(saved.record().Runs) not in ([], data)
-    ]
-    return [*earlier, *changed]
+    # One that names no sources was made along with the earlier fit.
+    of_earlier = _contents(earlier[0].record().Runs) if earlier else []
+    for saved in sharing_a_run(others, record.Runs):
+        if (_contents(saved.record().Runs) or of_earlier) not in ([], _contents(record.Runs)):
+            outdated.append(saved)
+    return outdated
 
 
 def _contents(runs: Sequence[SourceRun]) -> list[str]:
