@@ -12,7 +12,6 @@ from common import DATA, in_memory, seconds, show
 from bidsbayes.anat.realignment import head_mask
 from bidsbayes.glm import find_bad_scans, fit_glm, make_design
 from bidsbayes.inputs.confounds import MOTION
-from bidsbayes.spatial.grid import Image
 
 # The repetition time, and the contrast whose hits are counted.
 STUDIES = {
@@ -45,7 +44,7 @@ class Study:
 
     def fit(self, runs: list[np.ndarray], rule: str) -> tuple[np.ndarray, int]:
         """The voxels that are 95% sure to exceed 0.1%, and how many scans were censored."""
-        images: list[Image] = [nib.Nifti1Image(run, self.mask.affine) for run in runs]
+        images = [nib.Nifti1Image(run, self.mask.affine) for run in runs]
         matrices = [design.matrix for design in self.designs]
         fit = fit_glm(images, matrices, mask=self.mask, effects=self.designs[0].effects, bad_scans=rule, n_threads=1)
         return fit.contrast(self.contrast).ppm(0.1).get_fdata() > 0.95, sum(len(bad.scans) for bad in fit.bad_scans)

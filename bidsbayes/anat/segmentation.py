@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import nibabel as nib
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec, voxel_sizes
 
 from bidsbayes.anat.coregistration import Coregistration, coregister
@@ -16,9 +16,10 @@ from bidsbayes.anat.template import CSF, GM, TEMPLATE_CODE, TISSUES, WM, Templat
 from bidsbayes.anat.volume import Volume, grid_points, transformed
 from bidsbayes.anat.warp import Warp
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.choices import MAX_GRID_VOXELS
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image, MaskedGrid
+from bidsbayes.inputs.images import ImageLike, load_image, opened
 
 _COARSEST_MM = 5.5
 
@@ -43,8 +44,9 @@ class Segmentation:
     t2w: Coregistration | None = None
 
     def __repr__(self) -> str:
-        volumes = ", ".join(f"{tissue} {ml:.0f} ml" for tissue, ml in self.volumes.items())
-        return f"<Segmentation | {volumes}{' (partial)' if self.coverage.partial else ''}, {self.template.name}>"
+        state = "converged" if self.converged else "not converged"
+        volumes = ", ".join(f"{name} {size:.0f} ml" for name, size in self.volumes.items())
+        return f"<Segmentation | {volumes}{' (partial)' if self.coverage.partial else ''}, {state}>"
 
     @cached_property
     def coverage(self) -> Coverage:
@@ -63,6 +65,8 @@ class Segmentation:
     def warnings(self) -> list[str]:
         """A sentence for each reason to look at a result that is valid."""
         warnings = self.coverage.warnings
+        if not self.converged:
+            warnings.append("The segmentation had not settled.")
         if self.t2w and self.t2w.verdict == "doubtful":
             warnings.append(self.t2w.describe("T2w"))
         return warnings
@@ -78,17 +82,17 @@ class Segmentation:
         return self.head.warp
 
     @property
-    def probabilities(self) -> dict[str, nib.Nifti1Image]:
+    def probabilities(self) -> dict[str, Nifti1Image]:
         """The posterior probability of ``"GM"``, ``"WM"`` and ``"CSF"``."""
         return {name: self.grid.placed(self.tissues.values[..., index]) for index, name in enumerate(TISSUES)}
 
     @cached_property
-    def labels(self) -> nib.Nifti1Image:
+    def labels(self) -> Nifti1Image:
         """The likeliest class: 1 GM, 2 WM, 3 CSF, and 0 for anything else."""
         return self.grid.placed(likeliest(self.tissues.values))
 
     @cached_property
-    def brain_mask(self) -> nib.Nifti1Image:
+    def brain_mask(self) -> Nifti1Image:
         """Grey and white matter, with the ventricles and the sulci that they enclose."""
         labels = np.asarray(self.labels.dataobj)
         matter = self.tissues.like((labels == GM + 1) | (labels == WM + 1))
@@ -96,9 +100,10 @@ class Segmentation:
         return self.grid.placed(filled(deep | (matter.smoothed(1.5).values[..., 0] > 0.3)).astype(np.uint8))
 
     @cached_property
-    def bias_field(self) -> nib.Nifti1Image:
+    def bias_field(self) -> Nifti1Image:
         """The field that multiplied the T1w. It is about one in the brain."""
-        field, matrix = self.head.log_gain, self.warp.matrix @ self.t1w.affine
+        field = self.head.log_gain
+        matrix = self.warp.matrix @ self.t1w.affine
         slabs = [
             field.at(grid_points((1, *self.t1w.shape[1:]), matrix @ from_matvec(np.eye(3), [index, 0, 0])))[:, 0]
             for index in range(self.t1w.shape[0])
@@ -107,7 +112,7 @@ class Segmentation:
         return self.grid.placed(np.exp(log_gain[self.tissues.values[..., WM] > 0.5].mean() - log_gain))
 
     @property
-    def corrected(self) -> nib.Nifti1Image:
+    def corrected(self) -> Nifti1Image:
         """The T1w, divided by its bias field."""
         return self.grid.placed(self.t1w.values[..., 0] / self.bias_field.dataobj)
 
@@ -125,16 +130,17 @@ class Segmentation:
         prior = self.template.prior
         return prior.like(self.warp.to_subject(prior.points))
 
-    def normalised(self, image: Image) -> nib.Nifti1Image:
+    def normalised(self, image: ImageLike) -> Nifti1Image:
         """An image that is aligned with the T1w, on the template's 2 mm grid. It is zero past the image's edges."""
-        volume, sources = Volume.of(image), self.sources
+        volume = Volume.of(load_image(image, "What is normalised"))
+        sources = self.sources
         values = volume.smoothed(0.5).at(sources.flat)[:, 0] * volume.nearest(sources.flat)[1]
         return MaskedGrid(np.ones(sources.shape, bool), sources.affine, TEMPLATE_CODE).image(values)
 
 
 def segment(
-    t1w: Image,
-    t2w: Image | None = None,
+    t1w: ImageLike,
+    t2w: ImageLike | None = None,
     *,
     template: Template | None = None,
     strict: bool = True,
@@ -144,20 +150,21 @@ def segment(
 
     Parameters
     ----------
-    t1w : Nifti1Image
+    t1w : Nifti1Image or path
         A 3D image in any orientation, whole or skull-stripped. It may lack part of the brain, or have a lesion.
-    t2w : Nifti1Image, optional
+    t2w : Nifti1Image or path or None
         The same head's T2w, on any grid, as a second channel. It is registered to the T1w.
-    template : Template, optional
-        The default is ICBM152 2009a, as nilearn ships it.
+    template : Template or None
+        The tissue priors (default: ICBM152 2009a, as nilearn ships it).
     strict : bool
         If false, an alignment that fails its checks is returned, and the result's ``failures`` say why.
-    n_threads : int, optional
+    n_threads : int or None
         The default is every core that the process may use.
 
     Returns
     -------
     Segmentation
+        The tissues, the bias field and the warp to the template.
 
     Raises
     ------
@@ -166,18 +173,22 @@ def segment(
 
     Examples
     --------
-    >>> found = segment(nib.load("sub-01_T1w.nii.gz"))  # doctest: +SKIP
-    >>> found.volumes["GM"], found.coverage.partial  # doctest: +SKIP
-    (771.9, False)
+    >>> head = segment("sub-01_T1w.nii.gz")
+    >>> head.probabilities["GM"].to_filename("grey.nii.gz")
     """
+    with opened(t1w, "The T1w") as image:
+        grid = MaskedGrid.of(image)
+        channels = [_checked(image, "T1w")]
+    second = None
+    if t2w is not None:
+        with opened(t2w, "The T2w") as image:
+            second = _checked(image, "T2w")
     with serial_blas():
         template = template or Template.default()
-        channels = [_checked(t1w, "T1w")]
         head = fit_head(channels, template, n_threads, strict=strict)
         tissues = _classify_voxels(channels, head, template, n_threads)
         placed = None
-        if t2w is not None:
-            second = _checked(t2w, "T2w")
+        if second is not None:
             placed = coregister(second, with_remainder(tissues))
             if strict:
                 placed.check("T2w")
@@ -186,7 +197,7 @@ def segment(
                 raise InputError("The T2w does not cover the whole brain. Leave it out.")
             head = fit_head(channels, template, n_threads, strict=strict)
             tissues = _classify_voxels(channels, head, template, n_threads)
-    return Segmentation(channels[0], MaskedGrid.of(t1w), tissues, head, template, placed)
+    return Segmentation(channels[0], grid, tissues, head, template, placed)
 
 
 def with_remainder(tissues: Volume) -> Volume:
@@ -195,9 +206,7 @@ def with_remainder(tissues: Volume) -> Volume:
     return coarse.like(np.column_stack([coarse.flat, 1 - coarse.flat @ np.ones(len(TISSUES), np.float32)]).clip(1e-3))
 
 
-def _checked(image: Image, kind: str) -> Volume:
-    if not hasattr(image, "dataobj"):
-        raise TypeError(f"The {kind} must be a nibabel image: open files with nibabel.load.")
+def _checked(image: Nifti1Image, kind: str) -> Volume:
     sizes = voxel_sizes(image.affine)
     if len(image.shape) < 3 or np.prod(image.shape[3:]) != 1 or np.prod(image.shape, dtype=float) > MAX_GRID_VOXELS:
         raise InputError(f"The {kind} must be one volume of at most {MAX_GRID_VOXELS:,} voxels, not {image.shape}.")
@@ -215,7 +224,8 @@ def _checked(image: Image, kind: str) -> Volume:
 
 def _classify_voxels(channels: list[Volume], head: HeadModel, template: Template, n_threads: int | None) -> Volume:
     """The probabilities of GM, WM and CSF. Only the box that could hold brain is visited."""
-    image, prior = channels[0], template.prior
+    image = channels[0]
+    prior = template.prior
     possible = prior.points[prior.flat[:, : CSF + 1].sum(axis=1) > 0.02][::7]
     voxels = transformed(np.linalg.inv(image.affine), head.warp.to_subject(possible))
     low = np.clip(voxels.min(axis=0) - 2, 0, np.subtract(image.shape, 1)).astype(int)

@@ -105,6 +105,8 @@ def find_bad_scans(
     """
     if rule not in get_args(BadScanRule):
         raise InputError(f"The rule for bad scans must be one of {listing(get_args(BadScanRule))}, not '{rule}'.")
+    if design is not None and len(design) != len(series):
+        raise InputError(f"The design has {len(design)} rows, but the image has {len(series)} scans.")
     kept = ~np.isin(np.arange(len(series)), censored)
     if rule == "keep" or not kept.any() or not series.size:
         return BadScans()
@@ -126,7 +128,7 @@ def find_bad_scans(
 
     outlying = np.zeros(len(series), bool)
     if rule == "censor" and kept.sum() > _HALF_WINDOW:
-        matrix = np.empty((len(series), 0)) if design is None else numbers_of(design)
+        matrix = np.empty((len(series), 0)) if design is None else np.nan_to_num(numbers_of(design))
         is_effect = np.isin([] if design is None else design.columns, effects)
         for values, ratio in zip((voxels, patches), _GROSS_RATIOS, strict=True):
             rest = kept & ~outlying
@@ -151,7 +153,7 @@ def with_censoring(design: pd.DataFrame, bad: BadScans, effects: Sequence[str], 
             name = f"nuisance_{name}"
         columns[name] = 1.0 * (np.arange(len(design)) == scan)
     added = pd.DataFrame(columns, index=design.index)
-    nuisance = pd.concat([design.drop(columns=list(effects)), added], axis=1)
+    nuisance = pd.concat([design.drop(columns=list(effects), errors="ignore"), added], axis=1)
     spanned = nuisance.columns[redundant_columns(numbers_of(nuisance))]
     design = pd.concat([design, added.drop(columns=spanned, errors="ignore")], axis=1)
     if effects:

@@ -1,7 +1,7 @@
 """Contrasts of some runs, and contrasts of those: what the nodes of a model make within a subject."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -38,11 +38,6 @@ class Estimate(Description):
         used = {name for row in self.rows for name, weight in zip(self.conditions, row, strict=False) if weight}
         return used.union(*(part.effects for part in self.parts))
 
-    @classmethod
-    def of_sidecar(cls, sidecar: Mapping[str, Any]) -> Estimate:
-        """What a saved contrast estimates."""
-        return cls(**sidecar["Estimate"]) if "Estimate" in sidecar else cls.of(sidecar["Weights"])
-
     @property
     def is_plain(self) -> bool:
         """Whether it is a t contrast of all runs, and so no more than its ``weights``."""
@@ -55,6 +50,8 @@ class Estimate(Description):
         means, variances = (
             np.stack(arrays) for arrays in zip(*(p.moments(likelihood_of) for p in self.parts), strict=True)
         )
-        design, rows, weights = np.array(self.design), np.array(self.rows), 1 / variances[..., 0, 0].astype(float)
+        design = np.array(self.design)
+        rows = np.array(self.rows)
+        weights = 1 / variances[..., 0, 0].astype(float)
         solved = rows @ np.linalg.inv(np.einsum("un,ui,uj->nij", weights, design, design, optimize=True))
         return np.einsum("nqi,ni->nq", solved, (weights * means[..., 0]).T @ design), solved @ rows.T

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from bidsbayes.compute.threads import blocks, thread_map
+from bidsbayes.geometry import Domain
 from bidsbayes.inference.batched import packed_index, solve_packed
-from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.errors import InputError, listing
 from bidsbayes.spatial import MapLikelihood
-from bidsbayes.spatial.grid import MaskedGrid
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +19,19 @@ class Likelihood:
 
     Attributes
     ----------
-    estimate : (K, N) generalised least squares estimates
-    covariance : (K (K + 1) / 2, N) their covariance, as the lower triangle in ``np.tril_indices`` order
-    null_maps : (S, N) standardised estimates of regressors that have no effect
-    noise_sd, autocorrelation : (N,) the noise's standard deviation, and its correlation at lag one
-    degrees_of_freedom : scans less design columns, summed over runs
+    estimate : ndarray
+        ``(K, N)`` generalised least squares estimates.
+    covariance : ndarray
+        ``(K (K + 1) / 2, N)`` their covariance, as the lower triangle in ``np.tril_indices`` order.
+    null_maps : ndarray
+        ``(S, N)`` standardised estimates of regressors that have no effect.
+    noise_sd, autocorrelation : ndarray
+        ``(N,)`` the noise's standard deviation, and its correlation at lag one.
+    degrees_of_freedom : int
+        Scans less design columns, summed over runs.
     """
 
-    grid: MaskedGrid
+    grid: Domain
     effects: tuple[str, ...]
     estimate: np.ndarray
     covariance: np.ndarray
@@ -34,6 +39,9 @@ class Likelihood:
     noise_sd: np.ndarray
     autocorrelation: np.ndarray
     degrees_of_freedom: int
+
+    def __repr__(self) -> str:
+        return f"<Likelihood | {listing(self.effects, 3)}; {self.grid.size:,} voxels, {len(self.null_maps)} null maps>"
 
     def of_contrast(self, weights: np.ndarray) -> MapLikelihood:
         """The likelihood of one weighted sum of the effects, the others marginalised."""
@@ -63,20 +71,20 @@ class Likelihood:
         covariance = self.covariance[packed_index(places[lower[0]], places[lower[1]]), voxels]
         return (rows @ self.estimate[places, voxels]).T, np.tensordot(covariance, products, (0, 2))
 
-    def within(self, grid: MaskedGrid) -> Likelihood:
+    def within(self, grid: Domain) -> Likelihood:
         """The likelihood at only the voxels of a smaller mask."""
-        kept = np.flatnonzero(grid.mask[self.grid.mask])
+        kept = np.flatnonzero(self.grid.shared_with(grid))
         maps = (self.estimate, self.covariance, self.null_maps, self.noise_sd, self.autocorrelation)
         return join_blocks(grid, self.effects, [[part.take(kept, axis=-1) for part in maps]], self.degrees_of_freedom)
 
 
-def common_grid_of(runs: Sequence[Likelihood]) -> MaskedGrid:
+def common_grid_of(runs: Sequence[Likelihood]) -> Domain:
     """The voxels that all runs have."""
-    first = runs[0].grid
+    grid = runs[0].grid
     for number, run in enumerate(runs[1:], start=2):
-        first.require_same(run.grid.mask.shape, run.grid.affine, f"Runs {number} and 1")
-    grid = MaskedGrid(np.all([run.grid.mask for run in runs], axis=0), first.affine, first.space_code)
-    if not grid.mask.any():
+        grid.require_aligned(run.grid, f"Runs {number} and 1")
+        grid = grid.restricted(grid.shared_with(run.grid))
+    if not grid.size:
         raise InputError("The runs have no voxel in common. Check their masks and their alignment.")
     return grid
 
@@ -93,16 +101,19 @@ def pool_likelihoods(
         return runs[0]
     grid = common_grid_of(runs)
     names = tuple(effects or dict.fromkeys(name for run in runs for name in run.effects))
-    shared = [np.flatnonzero(grid.mask[run.grid.mask]) for run in runs]
+    shared = [np.flatnonzero(run.grid.shared_with(grid)) for run in runs]
     n_nulls = max(len(run.null_maps) for run in runs)
 
     def pool_block(block: slice) -> list[np.ndarray]:
         width = block.stop - block.start
         precision = np.zeros((len(names) * (len(names) + 1) // 2, width))
-        information, nulls = np.zeros((len(names), width)), np.zeros((n_nulls, width))
-        noise, total_weight = np.zeros((2, width)), np.zeros(width)
+        information = np.zeros((len(names), width))
+        nulls = np.zeros((n_nulls, width))
+        noise = np.zeros((2, width))
+        total_weight = np.zeros(width)
         for run, voxels in zip(runs, shared, strict=True):
-            chosen, size = voxels[block], len(run.effects)
+            chosen = voxels[block]
+            size = len(run.effects)
             covariance, estimate = (
                 array.take(chosen, axis=1).astype(float) for array in (run.covariance, run.estimate)
             )
@@ -124,7 +135,7 @@ def pool_likelihoods(
 
 
 def join_blocks(
-    grid: MaskedGrid, effects: Sequence[str], parts: Sequence[Sequence[np.ndarray]], degrees_of_freedom: int
+    grid: Domain, effects: Sequence[str], parts: Sequence[Sequence[np.ndarray]], degrees_of_freedom: int
 ) -> Likelihood:
     """A likelihood from consecutive blocks of voxels, each holding its five arrays in order."""
     estimate, covariance, nulls, noise_sd, autocorrelation = (

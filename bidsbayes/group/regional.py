@@ -1,16 +1,17 @@
 """A group contrast under the spatial hierarchical model of Bowman et al. (2008), given an atlas."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 from scipy.linalg import null_space
 from scipy.special import stdtr
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Domain, Parcels
 from bidsbayes.group.regional_gibbs import RegionalChains, RegionalData, sample_regions
 from bidsbayes.group.residuals import moderated
 from bidsbayes.group.subjects import SubjectModel
@@ -18,12 +19,11 @@ from bidsbayes.inference import probability_above
 from bidsbayes.inference.chains import Sampler, some_draws
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.inputs.choices import MAX_ATLAS_REGIONS
-from bidsbayes.inputs.errors import InputError, UsageError
+from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.draws import check_draws
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.spatial.shared_noise import discount_shared_noise
-from bidsbayes.spatial.zeros import ExactZeros, learn_zeros
+from bidsbayes.spatial.zeros import ExactZeros, exceedance, learn_zeros
 
 Array = np.ndarray
 
@@ -37,23 +37,46 @@ class RegionalMaps:
 
     Attributes
     ----------
-    labels, names : of the G regions that have at least five such voxels
-    order : (V,) the grid's voxels, in order of region
-    zeros : where voxels have no effect, unless the PPM is Gaussian. Regions' means may then be zero too.
+    parcels : Parcels
+        The G regions that have at least five such voxels.
+    zeros : ExactZeros or None
+        Where voxels have no effect, unless the PPM is Gaussian. Regions' means may then be zero too.
     """
 
-    grid: MaskedGrid
-    labels: tuple[int, ...]
-    names: tuple[str, ...]
-    order: Array
+    parcels: Parcels
     data: RegionalData
     chains: RegionalChains
     zeros: ExactZeros | None = None
 
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<RegionalMaps | {len(self.labels):,} regions, {self.grid.size:,} voxels, {state}>"
+
+    @property
+    def grid(self) -> Domain:
+        """The voxels."""
+        return self.parcels.domain
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        """The regions' labels in the atlas."""
+        return self.parcels.labels
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The regions' names."""
+        return self.parcels.names
+
+    @property
+    def order(self) -> Array:
+        """The indices ``(N,)`` of the grid's voxels, in order of region."""
+        return self.parcels.order
+
     def protected(self, likelihood: MapLikelihood, seed: int, n_threads: int | None) -> RegionalMaps:
         """These maps with exact zeros, which are learnt from the contrast's likelihood at the grid's voxels."""
         mean, variance = (part[np.argsort(self.order)] for part in self._moments)
-        unit, noise_kept = np.median(likelihood.precision) ** -0.5, np.median(variance * likelihood.precision) ** 0.5
+        unit = np.median(likelihood.precision) ** -0.5
+        noise_kept = np.median(variance * likelihood.precision) ** 0.5
         with serial_blas():
             discounted, _ = discount_shared_noise(likelihood.in_units_of(unit), n_threads)
             zeros = learn_zeros(discounted, self.grid.graph, mean, unit, min(noise_kept, 1), seed, n_threads)
@@ -65,39 +88,37 @@ class RegionalMaps:
         return self.chains.mixing.mixed
 
     @property
-    def mean(self) -> nib.Nifti1Image:
+    def mean(self) -> Nifti1Image:
         """Each voxel's posterior mean."""
         return self._image(self._moments[0])
 
     @property
-    def variance(self) -> nib.Nifti1Image:
+    def variance(self) -> Nifti1Image:
         """Each voxel's posterior variance."""
         return self._image(self._moments[1])
 
     @property
-    def sd(self) -> nib.Nifti1Image:
+    def sd(self) -> Nifti1Image:
         """Each voxel's posterior standard deviation."""
         return self._image(np.sqrt(self._moments[1]))
 
-    def ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(a voxel's effect > threshold)."""
         count = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size)
-        limit, real = np.full(len(self.order), float(threshold)), 1.0
-        if self.zeros:
-            if threshold < 0:
-                raise UsageError("A regional PPM needs a threshold of zero or more.")
-            limit, real = np.maximum(limit, self.zeros.floor[self.order]), self.zeros.rises.at_voxels[self.order]
+        limit = self.zeros.field_limit(threshold)[self.order] if self.zeros else threshold
         chances = (probability_above(mean - limit, sd, 0) for mean, sd in self._conditionals(count))
-        return self._image(real * reduce(np.add, chances) / count)
+        field_above = (reduce(np.add, chances) / count)[np.argsort(self.order)]
+        return self.grid.image(self.zeros.probability_above(threshold, field_above) if self.zeros else field_above)
 
-    def region_ppm(self, threshold: float = 0.0) -> nib.Nifti1Image:
+    def region_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(the mean effect of the voxel's region > threshold)."""
-        return self._image(self.data.at_voxels(self.regions(threshold)["probability"].to_numpy()))
+        return self.parcels.image(self.regions(threshold)["probability"].to_numpy())
 
     def draws(self, count: int = 1000, seed: int = 0) -> Array:
         """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``."""
         check_draws(count, len(self.order))
-        rng, maps = np.random.default_rng(seed), np.empty((count, len(self.order)), np.float32)
+        rng = np.random.default_rng(seed)
+        maps = np.empty((count, len(self.order)), np.float32)
         for values, pair in zip(maps, self._conditionals(count), strict=True):
             values[self.order] = rng.normal(*pair)
             if self.zeros:
@@ -135,7 +156,8 @@ class RegionalMaps:
     @property
     def pairs(self) -> pd.DataFrame:
         """One row for each pair of regions: covariance, correlation, and the probability that they are positive."""
-        chains, pairs = self.chains, np.triu_indices(len(self.names))
+        chains = self.chains
+        pairs = np.triu_indices(len(self.names))
         table = {name: getattr(chains, name)[pairs] for name in ("covariance", "correlation", "correlation_sd")}
         first, second = (np.array(self.names)[index] for index in pairs)
         return pd.DataFrame({"first": first, "second": second, **table, "probability": chains.positive[pairs]})
@@ -145,12 +167,15 @@ class RegionalMaps:
         share = (np.sum(draws > threshold, axis=0) + 0.5) / (len(draws) + 1)
         if self.zeros is None:
             return share
-        chances = stdtr(len(self.data.means), -draws.mean(axis=0) / draws.std(axis=0))
-        return share * probability_real(len(chances) * chances)
+        scores = draws.mean(axis=0) / draws.std(axis=0)
+        rise_is_real = probability_real(len(scores) * stdtr(len(self.data.means), -scores))
+        dip_is_real = probability_real(len(scores) * stdtr(len(self.data.means), scores))
+        return exceedance(threshold, share, rise_is_real, dip_is_real)
 
     def _conditionals(self, count: int) -> Iterator[tuple[Array, Array]]:
         """The voxels' Gaussian means and sds, given each of ``count`` draws of everything else."""
-        data, draws = self.data, self.chains.draws
+        data = self.data
+        draws = self.chains.draws
         for row in zip(
             *(some_draws(part, count) for part in (draws.level, draws.offset, draws.spread, draws.noise)), strict=True
         ):
@@ -160,48 +185,36 @@ class RegionalMaps:
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        count, sums = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size), np.zeros((2, len(self.order)))
+        count = min(_DRAWS_FOR_MAPS, self.chains.draws.effect[..., 0].size)
+        sums = np.zeros((2, len(self.order)))
         for mean, sd in self._conditionals(count):
             sums += mean, mean**2 + sd**2
         return sums[0] / count, sums[1] / count - (sums[0] / count) ** 2
 
-    def _image(self, values: Array) -> nib.Nifti1Image:
+    def _image(self, values: Array) -> Nifti1Image:
         return self.grid.image(values[np.argsort(self.order)])
 
 
-def check_atlas(atlas: Image) -> None:
-    """Refuse an image that does not hold labels."""
-    values = np.asarray(atlas.dataobj)
-    if np.prod(atlas.shape[3:]) != 1 or not np.array_equal(values, np.rint(values)) or values.min() < 0:
-        raise InputError(
-            "An atlas must be one volume of whole numbers, with zero for no region. Give its labels, not probabilities."
-        )
+def surest_first(regions: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    """Either sign counts. Scores give the order, since the sampled probabilities of sure regions are all alike."""
+    return regions.iloc[np.argsort((threshold - regions["effect"].abs()) / regions["sd"], kind="stable")]
 
 
-def fit_regions(
-    model: SubjectModel, row: Array, atlas: Image, names: Mapping[int, str], sampler: Sampler
-) -> RegionalMaps:
+def fit_regions(model: SubjectModel, row: Array, parcels: Parcels, sampler: Sampler) -> RegionalMaps:
     """Sample one weighted sum of the columns of the model's design, whose other effects have flat priors."""
-    check_atlas(atlas)
     stack = model.stack
-    labels = stack.grid.nearest(atlas).astype(int) * np.isfinite(stack.effects).all(axis=0)
-    present, sizes = np.unique(labels[labels > 0], return_counts=True)
-    present, sizes = present[sizes >= _FEWEST_VOXELS], sizes[sizes >= _FEWEST_VOXELS]
-    if not 0 < len(present) <= MAX_ATLAS_REGIONS:
+    parcels = parcels.restricted(np.isfinite(stack.effects).all(axis=0), _FEWEST_VOXELS)
+    if not 0 < len(parcels.labels) <= MAX_ATLAS_REGIONS:
         raise InputError(
-            f"{len(present):,} of the atlas's regions have {_FEWEST_VOXELS} voxels that every subject has, and from 1 "
-            f"to {MAX_ATLAS_REGIONS:,} must. Check that it is in the subjects' template, and exclude subjects who lack "
-            f"much."
+            f"{len(parcels.labels):,} of the atlas's regions have {_FEWEST_VOXELS} voxels that every subject has, and "
+            f"from 1 to {MAX_ATLAS_REGIONS:,} must. Check that it is in the subjects' template, and exclude subjects "
+            "who lack much."
         )
-    kept = np.isin(labels, present)
-    order = np.argsort(labels[kept], kind="stable")
+    voxels = np.flatnonzero(stack.grid.shared_with(parcels.domain))[parcels.order]
     with serial_blas():
-        data = regional_data(
-            stack.effects[:, np.flatnonzero(kept)[order]], model.design.matrix, row, model.subject_weights, sizes
-        )
+        data = regional_data(stack.effects[:, voxels], model.design.matrix, row, model.subject_weights, parcels.sizes)
         chains = sample_regions(data, sampler)
-    named = tuple(names.get(label, str(label)) for label in present.tolist())
-    return RegionalMaps(stack.grid.restricted(kept), tuple(present.tolist()), named, order, data, chains)
+    return RegionalMaps(parcels, data, chains)
 
 
 def regional_data(effects: Array, design: Array, row: Array, subject_weights: Array, sizes: Array) -> RegionalData:
@@ -209,11 +222,14 @@ def regional_data(effects: Array, design: Array, row: Array, subject_weights: Ar
 
     The paper gives a region's voxels one variance. Real ones differ several times over, so each gets a weight.
     """
-    roots, starts = np.sqrt(subject_weights / subject_weights.mean()), np.cumsum(sizes) - sizes
+    roots = np.sqrt(subject_weights / subject_weights.mean())
+    starts = np.cumsum(sizes) - sizes
     whitened = roots[:, None] * design
     estimator = row @ np.linalg.pinv(whitened)
     maps = (np.vstack([estimator, null_space(whitened.T).T]) * roots).astype(np.float32) @ effects
-    estimate, residuals, weights = maps[0].astype(float), maps[1:], np.ones(effects.shape[1])
+    estimate = maps[0].astype(float)
+    residuals = maps[1:]
+    weights = np.ones(effects.shape[1])
 
     def about_means() -> tuple[Array, Array]:
         means = np.array([np.add.reduceat(weights * one, starts) for one in residuals]) / np.add.reduceat(

@@ -6,7 +6,7 @@ from typing import Any
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
 from bidsbayes.analyses.anatomy.preprocess import preprocess_run
-from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, segment_files
+from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan, folder_for_head, segment_files
 from bidsbayes.anat.template import TISSUES
 from bidsbayes.derivatives.folders import AnatomyFolder
 from bidsbayes.interfaces.base import Step, StepInputSpec
@@ -32,6 +32,7 @@ class _SegmentInputSpec(StepInputSpec):
     template = traits.List(
         traits.Either(File(exists=True), Directory(exists=True)), usedefault=True, desc="as --template"
     )
+    keep_failed_alignment = traits.Bool(False, usedefault=True, desc="go on if the alignment fails its check")
     out_dir = Directory(hash_files=False, desc="a derivatives folder (default: the node's own)")
 
 
@@ -58,8 +59,10 @@ class Segment(Step):
         given = self.inputs
         template = TemplateFiles.find(given.space, [*map(Path, given.template)])
         plan = AnatomyPlan(Path(given.t1w_file), given.t2w_file and Path(given.t2w_file), template)
-        saved = AnatomyFolder.of(Path(given.out_dir or folder), plan.t1w)
-        segment_files(plan, saved, n_threads=given.num_threads)
+        out_dir = Path(given.out_dir or folder)
+        is_of_study = plan.t1w.name.startswith("sub-")
+        saved = AnatomyFolder.from_t1w(out_dir, plan.t1w) if is_of_study else folder_for_head(plan, out_dir)
+        segment_files(plan, saved, strict=not given.keep_failed_alignment, n_threads=given.num_threads)
         files = saved.files(template.name)
         return {
             "probability_files": [str(files[name]) for name in TISSUES],
@@ -70,6 +73,7 @@ class Segment(Step):
 class _PreprocessRunInputSpec(StepInputSpec):
     run = traits.Instance(RunFiles, mandatory=True, desc="a raw run, whose anatomy is segmented in out_dir")
     out_dir = Directory(exists=True, mandatory=True, hash_files=False)
+    keep_failed_alignment = traits.Bool(False, usedefault=True, desc="go on if the alignment fails its check")
     wait_for = InputMultiObject(File(exists=True), desc="makes this wait for the segmentation")
 
 
@@ -87,5 +91,7 @@ class PreprocessRun(Step):
     _always_run = True
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        done = preprocess_run(self.inputs.run, Path(self.inputs.out_dir), n_threads=self.inputs.num_threads)
+        given = self.inputs
+        strict = not given.keep_failed_alignment
+        done = preprocess_run(given.run, Path(given.out_dir), strict=strict, n_threads=given.num_threads)
         return {"bold_file": done.bold, "mask_file": done.mask, "confounds_file": done.confounds}

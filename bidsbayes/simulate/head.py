@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
-import nibabel as nib
 import numpy as np
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from bidsbayes.anat.template import CSF, Template, brain_grid, bundled_map
 from bidsbayes.anat.volume import Volume, grid_points, transformed
-from bidsbayes.spatial.grid import Image
 
 # GM, WM, CSF, bone, soft tissue and air.
 CONTRASTS = {"T1w": (72, 100, 28, 10, 88, 0), "T2w": (62, 42, 100, 6, 50, 0), "bold": (80, 62, 100, 3, 8, 0)}
@@ -29,10 +28,10 @@ class Head:
         likeliest = self.shares.values.argmax(axis=3)
         return np.where(likeliest > CSF, 0, likeliest + 1)
 
-    def render(self, kind: str, rng: np.random.Generator, *, noise: float = 3.0, bias: float = 0.2) -> Image:
+    def render(self, kind: str, rng: np.random.Generator, *, noise: float = 3.0, bias: float = 0.2) -> Nifti1Image:
         """One of the ``CONTRASTS``, with Rician noise in percent, and a field of about ``bias`` in the brain."""
         clean = self.shares.values @ np.array(CONTRASTS[kind], np.float32) * coil_field(self.shares, bias, rng)
-        return nib.Nifti1Image(with_rician_noise(clean, noise, rng), self.shares.affine)
+        return Nifti1Image(with_rician_noise(clean, noise, rng), self.shares.affine)
 
 
 def coil_field(volume: Volume, span: float, rng: np.random.Generator) -> np.ndarray:
@@ -57,8 +56,9 @@ def simulate_head(rng: np.random.Generator, *, voxel_size: float = 1.5, deformat
     field = field.like(rng.standard_normal((*field.shape, 3))).smoothed(14)
     origins = points + deformation / field.values[4:-4, 4:-4, 4:-4].std() * field.at(points)
     shares = prior.at(origins)
-    matter = np.hstack([Volume.of(bundled_map(kind)).at(origins) for kind in ("gm", "wm")]) / 255
-    matter[origins[:, 2] < bundled_map("gm").affine[2, 3]] = 0
+    grey = Volume.of(bundled_map("gm"))
+    matter = np.hstack([grey.at(origins), Volume.of(bundled_map("wm")).at(origins)]) / 255
+    matter[origins[:, 2] < grey.affine[2, 3]] = 0
     shares[:, CSF:] *= np.clip(1 - matter.sum(axis=1, keepdims=True), 0.01, 1) / shares[:, CSF:].sum(
         axis=1, keepdims=True
     )
@@ -73,8 +73,11 @@ def moving_run(image: Volume, motion: np.ndarray, voxel_size: float = 3.0) -> tu
 
     ``motion`` is ``(T, 6)``: translations in mm, then rotations in radians.
     """
-    coarse, fine = image.smoothed(0, voxel_size), image.smoothed(0.4 * voxel_size).values[..., 0]
-    centre, splines, scans = coarse.points.mean(axis=0, dtype=float), ndimage.spline_filter(fine), []
+    coarse = image.smoothed(0, voxel_size)
+    fine = image.smoothed(0.4 * voxel_size).values[..., 0]
+    centre = coarse.points.mean(axis=0, dtype=float)
+    splines = ndimage.spline_filter(fine)
+    scans = []
     for shift, turn in zip(motion[:, :3], Rotation.from_euler("xyz", motion[:, 3:]).as_matrix(), strict=True):
         moved = from_matvec(turn, centre + shift - turn @ centre)
         voxels = transformed(np.linalg.inv(moved @ image.affine), coarse.points).T

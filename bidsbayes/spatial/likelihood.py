@@ -6,8 +6,8 @@ from zlib import crc32
 import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial.bundles import bundle_of, random_signs
-from bidsbayes.spatial.graph import VoxelGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,13 +16,16 @@ class MapLikelihood:
 
     Attributes
     ----------
-    estimate, precision : (N,)
-    null_maps : (S, N) or None
-        Independent draws of the estimate's error, times ``sqrt(precision)``. They carry the noise's
-        spatial covariance. ``None`` says that voxels have independent noise.
-    loading : (K,)
-        The error, as a sum of K independent sources that all contrasts of one fit share. Their draws are then joint.
-    freedom : for a group, how many residual maps its variances rest on. Any null maps past that many are simulated.
+    estimate, precision : ndarray
+        ``(N,)`` each voxel's estimate, and the inverse of its variance.
+    null_maps : ndarray or None
+        ``(S, N)``. Independent draws of the estimate's error, times ``sqrt(precision)``. They carry the noise's spatial
+        covariance. ``None`` says that voxels have independent noise.
+    loading : tuple of float
+        ``(K,)``. The error, as a sum of K independent sources that all contrasts of one fit share. Their draws are then
+        joint.
+    freedom : float
+        For a group, how many residual maps its variances rest on. Any null maps past that many are simulated.
     """
 
     estimate: np.ndarray
@@ -30,6 +33,10 @@ class MapLikelihood:
     null_maps: np.ndarray | None = None
     loading: tuple[float, ...] = (1.0,)
     freedom: float = np.inf
+
+    def __repr__(self) -> str:
+        count = 0 if self.null_maps is None else len(self.null_maps)
+        return f"<MapLikelihood | {len(self.estimate):,} voxels, {count} null maps>"
 
     def in_units_of(self, unit: float) -> MapLikelihood:
         """The likelihood of the map divided by ``unit``, in single precision."""
@@ -53,12 +60,12 @@ class MapLikelihood:
             return 1.0
         return float(np.std(self.null_maps[:, :: 1 + len(self.estimate) // 2000])) + 1e-30
 
-    def redundancy(self, graph: VoxelGraph) -> float:
+    def redundancy(self, graph: Graph) -> float:
         """One plus the summed correlation of a voxel's noise with its neighbours', and at least one."""
         if self.null_maps is None:
             return 1.0
         bundle = bundle_of(self.null_maps[:WIDTH])
-        pairs = sum(np.vdot(bundle[:-1], bundle.take(following, axis=0)) for following in graph.neighbours.T[3:])
+        pairs = sum(np.vdot(bundle[:-1], bundle.take(following, axis=0)) for following in graph.following)
         return max(1.0, 1 + 2 * float(pairs / np.vdot(bundle, bundle)))
 
     def null_bundle(self, index: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,7 +76,8 @@ class MapLikelihood:
 
     def noise_draws(self, shared: np.random.Generator, count: int = WIDTH) -> np.ndarray:
         """A bundle of ``count`` Gaussian maps with the null maps' covariance, from a stream that contrasts share."""
-        nulls, loading = self.null_maps, np.divide(self.loading, np.linalg.norm(self.loading))
+        nulls = self.null_maps
+        loading = np.divide(self.loading, np.linalg.norm(self.loading))
         shape = (count, len(self.estimate if nulls is None else nulls), len(loading))
         weights = (shared.standard_normal(shape) @ loading).astype(np.float32)
         return bundle_of(weights if nulls is None else weights @ nulls / np.float32(np.sqrt(len(nulls))))

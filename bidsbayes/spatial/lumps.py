@@ -11,16 +11,17 @@ from scipy.special import fdtrc, fdtri, ndtri
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks, thread_map
+from bidsbayes.geometry import Graph
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.bundles import bundle_of, sum_of_squares
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.peaks import peak_heights, summits
 from bidsbayes.spatial.smoothing import diffuse, smooth
 
 Array = np.ndarray
 
-_FEWEST_NULL_MAPS, _WHITE_NULL_MAPS = 4, 64
+_FEWEST_NULL_MAPS = 4
+_WHITE_NULL_MAPS = 64
 # The tail is fitted to this many of each null map's highest peaks, on average.
 _PEAKS_IN_TAIL = 4
 # A sum of several squared maps is rougher than one. At the heights that matter it has up to twice the peaks.
@@ -36,6 +37,9 @@ class Lumps:
     labels: Array
     real: Array
 
+    def __repr__(self) -> str:
+        return f"<Lumps | {len(self.real):,} lumps, {np.sum(self.real > 0.95):,} real with probability 0.95>"
+
     @property
     def at_voxels(self) -> Array:
         """The probability ``(N,)`` that each voxel's lump is real."""
@@ -50,7 +54,8 @@ class Lumps:
     def all_real(self, order: Array) -> Array:
         """The probability ``(N,)`` that the lumps of a voxel, and of all before it in this order, are real."""
         lumps, first = np.unique(self.labels[order], return_index=True)
-        factors, joint = np.ones(len(order)), np.empty(len(order))
+        factors = np.ones(len(order))
+        joint = np.empty(len(order))
         factors[first] = self.real[lumps]
         joint[order] = np.cumprod(factors)
         return joint
@@ -67,14 +72,17 @@ class SmoothedNoise:
 
     Parameters
     ----------
-    null_maps : (S, N) scores of no effect, or ``None`` for white noise
-    errors : (N,) the standard errors
-    freedom : for a group, how many residual maps its variances rest on
+    null_maps : ndarray or None
+        ``(S, N)`` scores of no effect, or ``None`` for white noise.
+    errors : ndarray
+        ``(N,)`` the standard errors.
+    freedom : float
+        For a group, how many residual maps its variances rest on.
     """
 
     def __init__(
         self,
-        graph: VoxelGraph,
+        graph: Graph,
         null_maps: Array | None,
         errors: Array,
         freedom: float = np.inf,
@@ -83,7 +91,9 @@ class SmoothedNoise:
     ) -> None:
         if null_maps is None or len(null_maps) < _FEWEST_NULL_MAPS:
             null_maps = np.random.default_rng(seed).standard_normal((_WHITE_NULL_MAPS, graph.size), np.float32)
-        self.graph, self._errors, self._count = graph, errors, len(null_maps)
+        self.graph = graph
+        self._errors = errors
+        self._count = len(null_maps)
         # Noisy voxels count for less. Quiet ones do not count for more, lest one of them make a lump alone.
         self._weights = np.square(np.minimum(np.median(errors) / errors, 1)).astype(np.float32)
         self._freedom = 1 / (1 / self._count + 1 / (tuning.VOXELS_OF_FREEDOM * freedom))
@@ -105,31 +115,37 @@ class SmoothedNoise:
 
         # The least smoothing and the most, which is the last filter, stay plain.
         sds = np.sqrt(sum(thread_map(filter_in_place, smoothed, n_threads)) / self._count + np.float32(1e-30))
-        self._plain_sds, self._sds = sds[[0, -1]], sds[1:]
+        self._plain_sds = sds[[0, -1]]
+        self._sds = sds[1:]
         self._null_peaks = self._peaks_of([part[1:] for part in smoothed], n_threads)
 
-    def local_means(self, scores: Array) -> tuple[Array, Array]:
-        """The estimate's local means after the least and the most smoothing, and their sds, each ``(2, N)``."""
-        smoothed = smooth(self.graph, self._weights * np.array([scores, 1 / self._errors]), self._steps)
+    def smooth_scores(self, scores: Array) -> Array:
+        """``(widths, 2, N)``: at each width, the weighted sums of ``(N,)`` scores, and of their precisions' roots."""
+        return smooth(self.graph, self._weights * np.array([scores, 1 / self._errors]), self._steps)
+
+    def local_means(self, smoothed: Array) -> tuple[Array, Array]:
+        """From ``smooth_scores``: local means at the least and most smoothing, and their sds, each ``(2, N)``."""
         sums, totals = smoothed[[0, -1]].swapaxes(0, 1)
         return sums / totals, self._plain_sds / totals
 
-    def rises_and_dips(self, scores: Array) -> tuple[Lumps, Lumps]:
-        """The lumps of ``(N,)`` scores, and those of their negative."""
-        (filtered,) = self._filtered(scores[None]).swapaxes(0, 1)
+    def rises_and_dips(self, smoothed: Array) -> tuple[Lumps, Lumps]:
+        """From ``smooth_scores``: the lumps of the scores, and those of their negative."""
+        filtered = self._filtered(smoothed[:, :1])[:, 0]
         signed = np.copysign(self._without_extra_noise(np.square(filtered), 1), filtered)
         return self._lumps(signed.max(axis=0), 1, sides=1), self._lumps(-signed.min(axis=0), 1, sides=1)
 
     def lumps_of_any(self, scores: Array) -> Lumps:
         """The lumps of the mean square of ``(K, N)`` independent scores."""
-        sums = [np.square(self._filtered(scores[rows])).sum(axis=1) for rows in blocks(len(scores), WIDTH)]
+        sums = []
+        for rows in blocks(len(scores), WIDTH):
+            smoothed = smooth(self.graph, scores[rows] * self._weights, self._steps)
+            sums.append(np.square(self._filtered(smoothed)).sum(axis=1))
         heights = self._without_extra_noise(np.sum(sums, axis=0) / len(scores), len(scores)).max(axis=0)
         return self._lumps(heights, len(scores), sides=2)
 
-    def _filtered(self, scores: Array) -> Array:
-        """``(filters, K, N)``, in sds of the noise."""
-        smoothed = smooth(self.graph, scores * self._weights, self._steps)[1:]
-        return np.tensordot(self._filters, smoothed, 1) / self._sds[:, None]
+    def _filtered(self, smoothed: Array) -> Array:
+        """``(filters, K, N)`` in sds of the noise, from K maps at each width."""
+        return np.tensordot(self._filters, smoothed[1:], 1) / self._sds[:, None]
 
     def _without_extra_noise(self, squares: Array, count: int) -> Array:
         """Most voxels have no effect, so their median shows a map's own level of noise (Efron 2004, JASA 99:96)."""
@@ -169,9 +185,10 @@ class SmoothedNoise:
         return np.where(squares > start, in_tails, len(nulls) - np.searchsorted(nulls, squares)) / (2 * self._count)
 
 
-def _steps_on(graph: VoxelGraph) -> list[int]:
+def _steps_on(graph: Graph) -> list[int]:
     """The numbers of steps of smoothing on this grid, each more than the last."""
-    factor, steps = (graph.zoom * min(tuning.COARSEST_VOXEL_MM / graph.step, 1)) ** 2, [0]
+    factor = (graph.zoom * min(tuning.COARSEST_VOXEL_MM / graph.step, 1)) ** 2
+    steps = [0]
     for usual in (tuning.SUPPORT_STEPS, *tuning.LUMP_STEPS):
         steps.append(max(round(usual * factor), steps[-1] + 1))
     return steps[1:]

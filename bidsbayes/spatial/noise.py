@@ -10,10 +10,9 @@ from functools import partial
 import numpy as np
 from scipy.optimize import nnls
 
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import kernels, tuning
 from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
-from bidsbayes.spatial.graph import VoxelGraph
-from bidsbayes.spatial.spectra import Spectra
 
 _MAPS = 8
 _FEWEST_VOXELS = 100
@@ -29,12 +28,13 @@ class NoiseField:
     coupling: float = 0.0
 
     @classmethod
-    def of(cls, null_maps: np.ndarray | None, graph: VoxelGraph, n_threads: int | None = 1) -> NoiseField:
+    def of(cls, null_maps: np.ndarray | None, graph: Graph, n_threads: int | None = 1) -> NoiseField:
         """The field whose spectrum is nearest in ratio to that of ``(S, N)`` maps, with every band counting alike."""
         if null_maps is None or graph.size < _FEWEST_VOXELS or not graph.n_dimensions:
             return cls()
-        spectra = Spectra(graph)
-        power, eigenvalues = spectra.power(null_maps[:_MAPS], n_threads).ravel(), spectra.eigenvalues.ravel()
+        spectra = graph.spectra()
+        power = spectra.power(null_maps[:_MAPS], n_threads).ravel()
+        eigenvalues = spectra.eigenvalues.ravel()
         bands = np.digitize(eigenvalues, _BAND_EDGES)
         counts, *sums = (np.bincount(bands, part)[: len(_BAND_EDGES)] for part in (None, power, power * eigenvalues))
         used = counts > 0
@@ -49,16 +49,19 @@ class DataPrecision:
     """
 
     def __init__(
-        self, graph: VoxelGraph, precision: np.ndarray, noise: NoiseField | None = None, share: float | np.ndarray = 1.0
+        self, graph: Graph, precision: np.ndarray, noise: NoiseField | None = None, share: float | np.ndarray = 1.0
     ) -> None:
-        noise, shares = noise or NoiseField(), np.full(graph.size, share, np.float32)
-        self.graph, self.coupled = graph, bool(noise.coupling)
+        noise = noise or NoiseField()
+        shares = np.full(graph.size, share, np.float32)
+        self.graph = graph
+        self.coupled = bool(noise.coupling)
         self.root = np.sqrt(precision, dtype=np.float32)
         self.own = np.square(self.root) * (1 + shares * np.float32(noise.own - 1))
         self._reach = np.sqrt(shares * np.float32(noise.coupling))
         # What multiplies the Laplacian, roughly, at each voxel.
         self.stiffness = np.square(self.root * self._reach)
-        self.diagonal, self.edges = self.own, np.zeros((0, 6), np.float32)
+        self.diagonal = self.own
+        self.edges = np.zeros((0, 6), np.float32)
         if self.coupled:
             degree, self.edges = kernels.weighted_edges(graph.neighbours, graph.weights, self._reach, self.root)
             self.diagonal = self.own + degree
@@ -83,5 +86,5 @@ class DataPrecision:
             weights = self.graph.weights[axis] * self._reach * self._reach.take(neighbours[:, axis + 3], mode="clip")
             return scaled(kernels.edge_differences(neighbours, axis, 1.0, scaled(values, np.sqrt(weights))), self.root)
 
-        axes = np.flatnonzero(self.graph.weights * self.coupled).tolist()
+        axes = np.flatnonzero(self.graph.weights).tolist() if self.coupled else []
         return [partial(scaled, scale=np.sqrt(self.own)), *(partial(along, axis) for axis in axes)]

@@ -6,8 +6,8 @@ import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.kernels import apply_stencil
 
 Array = np.ndarray
@@ -16,14 +16,16 @@ Array = np.ndarray
 _SINGLE_STEPS = 5
 
 
-def diffuse(graph: VoxelGraph, bundle: Array, steps: Sequence[int]) -> Array:
+def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
     """A bundle after each of these rising numbers of steps of diffusion, ``(len(steps), N + 1, 8)``.
 
     A step averages each voxel with its neighbours. In a volume, ``k`` steps have an sd of ``sqrt(k) / 2`` voxels.
     """
-    rate, ones = np.float32(1 / (2 * graph.weights.sum() + 2)), np.ones(graph.size, np.float32)
+    rate = np.float32(1 / (2 * graph.weights.sum() + 2))
+    ones = np.ones(graph.size, np.float32)
     kept = np.zeros((len(steps), *bundle.shape), np.float32)
-    spare, done = [empty_bundle(graph.size), empty_bundle(graph.size)], 0
+    spare = [empty_bundle(graph.size), empty_bundle(graph.size)]
+    done = 0
     for index, goal in enumerate(steps):
         while done < goal:
             edges, stride = (graph.strided, 4) if _SINGLE_STEPS <= done <= goal - 4 else (graph, 1)
@@ -32,11 +34,12 @@ def diffuse(graph: VoxelGraph, bundle: Array, steps: Sequence[int]) -> Array:
             apply_stencil(
                 edges.neighbours, tuple(-rate * graph.weights), 1 - rate * edges.degree, ones, bundle, following
             )
-            bundle, spare = following, spare[::-1]
+            bundle = following
+            spare = spare[::-1]
     return kept
 
 
-def smooth(graph: VoxelGraph, maps: Array, steps: Sequence[int]) -> Array:
+def smooth(graph: Graph, maps: Array, steps: Sequence[int]) -> Array:
     """``(K, N)`` maps after each number of steps, ``(len(steps), K, N)``."""
     parts = [
         diffuse(graph, bundle_of(maps[rows]), steps)[:, :-1, : rows.stop - rows.start]
@@ -45,7 +48,7 @@ def smooth(graph: VoxelGraph, maps: Array, steps: Sequence[int]) -> Array:
     return np.ascontiguousarray(np.concatenate(parts, axis=2).swapaxes(1, 2))
 
 
-def local_variance(graph: VoxelGraph, values: Array) -> Array:
+def local_variance(graph: Graph, values: Array) -> Array:
     """The variance ``(N,)`` of a map over each voxel and its neighbours. It is large on a blurred edge."""
     ((mean, square),) = smooth(graph, np.array([values, np.square(values)]), [1])
     return np.maximum(square - np.square(mean), 0)

@@ -292,6 +292,8 @@ class StatsModel(Part):
         model["HighPassFilterCutoffHz"] = self.run.Model.Options and self.run.Model.Options.HighPassFilterCutoffHz
         steps = [step.model_dump(mode="json", exclude={"Description"}) for step in self.run.instructions]
         own = self.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "short_names"})
+        # Later settings count only if they are changed, so that earlier results still pool with new ones.
+        own |= self.settings.model_dump(include={"bad_scans"}, exclude_defaults=True)
         return {"Transformations": steps, **model, **own}
 
 
