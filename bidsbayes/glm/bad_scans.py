@@ -192,13 +192,16 @@ def _spread_sample(n_voxels: int) -> Array:
 
 
 def _without_signal(voxels: Array) -> Array:
-    """Where the voxels that have a clear baseline fall to nearly nothing, as ``(T, those voxels)``."""
+    """Where the voxels that have a clear baseline are zero, or most of them nearly so, as ``(T, those voxels)``."""
     # Zeros take no part in the baseline, since most of a run that was stopped early may be blank.
     ordered = np.sort(np.where(voxels == 0, np.inf, voxels), axis=0)
     ranks = np.outer([0.25, 0.5, 0.75], np.count_nonzero(voxels, axis=0)).astype(int)
     low, level, high = np.nan_to_num(np.take_along_axis(ordered, ranks, axis=0), posinf=0)
     clear = level > 8 * (high - low)
-    return np.abs(voxels[:, clear]) < _BLANK_SHARE * level[clear]
+    faint = np.abs(voxels[:, clear]) < _BLANK_SHARE * level[clear]
+    # A few faint voxels are only the edge of a head that has moved.
+    mostly_faint = 2 * faint.sum(axis=1, keepdims=True) > faint.shape[1]
+    return (voxels[:, clear] == 0) | (faint & mostly_faint)
 
 
 def _worth_censoring(missing: Array) -> Array:

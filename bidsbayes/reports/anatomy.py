@@ -42,7 +42,7 @@ def anatomy_section(saved: AnatomyFolder) -> dict[str, Any]:
     return {
         "title": saved.stem,
         "record": record,
-        "volumes": load_table(files["volumes"], text=["tissue"]).to_dict("records"),
+        "volumes": load_table(files["volumes"], text=["tissue", "partial"]).to_dict("records"),
         "tissues": _outlines(image["T1w"], image["mask"], {_GREY: image["GM"], _WHITE: image["WM"]}),
         "bias": to_picture(plot_outlines(image["bias"], image["mask"], {"black": image["mask"]}, is_gain=True)),
         "normalised": _outlines(image["template_T1w"], _above_half(image["template_GM"]), {_WHITE: image["prior_WM"]}),

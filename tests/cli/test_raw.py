@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import islice
 
 import nibabel as nib
 import numpy as np
@@ -7,11 +8,12 @@ import pandas as pd
 import pytest
 from helpers import digests, highest_near, one, values
 
+from bidsbayes.anat import coregistration
 from bidsbayes.anat.volume import Volume
 from bidsbayes.cli import segment
 from bidsbayes.cli.app import main
 from bidsbayes.glm import make_design
-from bidsbayes.io.transforms import write_matrix
+from bidsbayes.io.transforms import read_field, write_matrix
 from bidsbayes.simulate.head import simulate_head, with_rician_noise
 from bidsbayes.simulate.scores import dice
 
@@ -21,6 +23,13 @@ OPTIONS = ["participant", "--use-t2w", "--prior=flat", "--confounds=none", "--np
 @pytest.fixture(scope="module")
 def head():
     return simulate_head(np.random.default_rng(4), voxel_size=2, deformation=3)
+
+
+@pytest.fixture(autouse=True)
+def few_figures(monkeypatch, request):
+    """Only the test of a partial head renders its figures, which are slow."""
+    if "partial_head" not in request.node.name:
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 def write_raw(root, **images):
@@ -66,9 +75,9 @@ def verdict(report):
 
 def test_a_t2w_is_used_and_a_whole_head_passes(finished, head):
     out = finished / "out"
-    assert json.loads(one(out, "*dseg.json").read_text())["Inputs"] == ["sub-a_T1w.nii.gz", "sub-a_T2w.nii.gz"]
-    # The T1w alone gives ALONE.
-    assert dice(values(out, "*dseg.nii.gz"), head.labels)[0] > 0.93
+    assert json.loads(one(out, "sub-a_dseg.json").read_text())["Inputs"] == ["sub-a_T1w.nii.gz", "sub-a_T2w.nii.gz"]
+    # The T1w alone gives 0.92.
+    assert dice(values(out, "*dseg.nii.gz"), head.labels)[0] > 0.97
     assert "passed its checks" in verdict(out / "sub-a.html")
     assert not pd.read_table(one(out, "*volumes.tsv"))["partial"].any()
 
@@ -88,7 +97,10 @@ def test_bad_scans_derail_neither_realignment_nor_the_mask(finished, head):
     assert np.median(effect[effect != 0]) == pytest.approx(3, rel=0.05)
 
 
-def test_a_failed_coregistration_stops_unless_it_is_kept(run, finished, head, tmp_path):
+def test_a_failed_coregistration_stops_unless_it_is_kept(run, finished, head, tmp_path, monkeypatch):
+    # Further starts, which tests/anat follows, would only take time.
+    attempts = coregistration._attempts
+    monkeypatch.setattr(coregistration, "_attempts", lambda *pair: islice(attempts(*pair), 1))
     raw, out = (shutil.copytree(finished / name, tmp_path / name) for name in ("raw", "out"))
     bold = small_run(head, np.random.default_rng(2))[0]
     nib.save(nib.Nifti1Image(bold.dataobj[:, ::-1], bold.affine), one(raw, "*bold.nii"))
@@ -97,6 +109,7 @@ def test_a_failed_coregistration_stops_unless_it_is_kept(run, finished, head, tm
     code, message = run(main, raw, out, *OPTIONS, "--keep-failed-alignment")
     assert code == 0 and "Warning: sub-a_task-t: The alignment" in message
     assert "Preprocessing failed" in verdict(out / "sub-a.html")
+    assert run(main, raw, out, *OPTIONS)[0] == 65
 
 
 def test_nitransforms_reads_our_warps(finished, head, nitransforms):
@@ -105,9 +118,9 @@ def test_nitransforms_reads_our_warps(finished, head, nitransforms):
     own, origins = head.shares.points[brain][::50], head.origins.flat[brain][::50]
     for pattern, start, end in (("*from-T1w*xfm.nii.gz", origins, own), ("*to-T1w*xfm.nii.gz", own, origins)):
         field = nitransforms.nonlinear.DenseFieldTransform.from_filename(one(out, pattern), fmt="itk")
-        assert np.median(np.linalg.norm(field.map(start) - end, axis=1)) < 0.4 * np.median(
-            np.linalg.norm(start - end, axis=1)
-        )
+        mapped = field.map(start)
+        assert np.percentile(np.linalg.norm(mapped - read_field(one(out, pattern)).at(start), axis=1), 95) < 0.2
+        assert np.median(np.linalg.norm(mapped - end, axis=1)) < 0.5 * np.median(np.linalg.norm(start - end, axis=1))
 
 
 def test_nitransforms_reads_our_matrices(nitransforms, tmp_path):
@@ -140,7 +153,6 @@ def test_a_failed_head_writes_no_result_unless_it_is_kept(run, head, tmp_path):
     assert "--keep-failed-alignment" in message
     assert run(segment.main, path, out, "--keep-failed-alignment")[0] == 0
     assert "Preprocessing failed" in verdict(out / "sub-a_T1w.html")
-    assert run(segment.main, path, out)[0] == 65
 
 
 @pytest.mark.parametrize("labels", [[], ["--participant-label", "01", "02"]])

@@ -47,6 +47,7 @@ def fitted(bold, design, **options):
         (np.s_[..., [7, 30, 99]], 1.04, BadScans(outlying=(7, 30, 99))),
         (np.s_[..., 60:64], 0.7, BadScans(outlying=(60, 61, 62, 63))),
         (np.s_[:, :, 4, 12], 1.2, BadScans(outlying=(12,))),
+        (np.s_[:, :, 4, 12], 0.05, BadScans(outlying=(12,))),
         (np.s_[..., 12], 1e20, BadScans(outlying=(12,))),
         (np.s_[..., ::7], 1.1, BadScans(outlying=tuple(range(0, 100, 7)))),
         # Faults of voxels, and a lasting step, are no faults of scans.

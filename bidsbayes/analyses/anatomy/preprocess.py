@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
+from scipy import ndimage
 
 from bidsbayes.analyses.anatomy.segmentation import offering_override
 from bidsbayes.analyses.subject.timing import run_timing, slice_times
@@ -138,7 +139,10 @@ def _mend_missing_scans(series: np.ndarray) -> BadScans:
     typical = realignment.typical_scan(series)
     if not np.ptp(typical) > 0 or typical.mean() <= 0:
         raise InputError("its scans are blank, or have no positive baseline. Use the images as they were acquired.")
-    bad = find_bad_scans(series[:, realignment.head_mask(typical)])
+    head = realignment.head_mask(typical)
+    # Before realignment, any movement takes the head's edge into the air.
+    inner = ndimage.binary_erosion(head, iterations=2, border_value=1)
+    bad = find_bad_scans(series[:, inner if inner.any() else head])
     outliers = series[list(bad.outlying)]
     fill_scans(series, bad.scans)
     series[list(bad.outlying)] = outliers

@@ -55,7 +55,7 @@ def compare_plans(plans: Sequence[FitPlan], out_dir: Path, n_threads: int | None
         return found.grid, found.series
 
     found = compare_designs(
-        map(read, runs, bad),
+        map(read, runs, bad, strict=True),
         {name: [one.design.matrix[one.regressors] for one in own] for name, own in built.items()},
         [
             with_censoring(one.design.matrix.drop(columns=one.regressors), own, (), settings.ar_order)
