@@ -77,7 +77,7 @@ def test_a_t2w_is_used_and_a_whole_head_passes(finished, head):
     out = finished / "out"
     assert json.loads(one(out, "sub-a_dseg.json").read_text())["Inputs"] == ["sub-a_T1w.nii.gz", "sub-a_T2w.nii.gz"]
     # The T1w alone gives 0.92.
-    assert dice(values(out, "*dseg.nii.gz"), head.labels)[0] > 0.97
+    assert dice(values(out, "sub-a_dseg.nii.gz"), head.labels)[0] > 0.97
     assert "passed its checks" in verdict(out / "sub-a.html")
     assert not pd.read_table(one(out, "*volumes.tsv"))["partial"].any()
 
