@@ -111,3 +111,47 @@ def pristine_cohort(tmp_path_factory):
         blank_figures(patch)
         assert main([str(root / "study"), str(root / "results"), "participant", *options]) == 0
     return root
+
+
+def blank_reports(patch):
+    """Subjects' reports are empty, and groups' have no figures. The patch needs a single process."""
+    from bidsbayes.derivatives.folders import report_file
+    from bidsbayes.derivatives.output_folder import save_page
+
+    def blank(out_dir, subject):
+        save_page(report_file(out_dir, subject), "")
+        return report_file(out_dir, subject)
+
+    blank_figures(patch)
+    patch.setattr("bidsbayes.reports.subject.write_subject_report", blank)
+
+
+@pytest.fixture
+def unreported(monkeypatch):
+    blank_reports(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def pristine_tiny(tmp_path_factory):
+    from tiny import Tiny
+
+    study = Tiny(tmp_path_factory.mktemp("tiny")).start(kind=["x", "y"] * 2 + ["x"], age=[20, 31, 45, 52, 38])
+    for number in range(1, 6):
+        study.add(f"sub-{number}_task-t_run-1", 1 + (number - 3) / 10)
+    study.add("sub-1_task-t_run-2", 0.8)
+    with pytest.MonkeyPatch.context() as patch:
+        blank_reports(patch)
+        study.participant(dcm=study.root / "models.toml")
+    return study
+
+
+@pytest.fixture
+def tiny(pristine_tiny, tmp_path, unreported):
+    """Five fitted subjects with maps and DCMs, which a test may change. sub-1 has two runs."""
+    return pristine_tiny.copy(tmp_path / "tiny")
+
+
+@pytest.fixture
+def log(caplog):
+    caplog.set_level("INFO", "bidsbayes")
+    return caplog

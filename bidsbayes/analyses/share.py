@@ -80,7 +80,7 @@ def _to_share(source: Path, excluded: Sequence[str]) -> list[SavedMaps]:
             kept.append(saved)
     if not kept:
         raise NothingSelectedError(f"{source} has no results that a group could use. Run the participant level first.")
-    changes = ((saved.entities["sub"], study.changes(saved, lambda run: False)) for saved in kept)
+    changes = ((saved.entities["sub"], study.changes(saved)) for saved in kept)
     refuse_stale({Person("", label): found for label, found in changes if found})
     return kept
 

@@ -18,8 +18,9 @@ from bidsbayes.analyses.subject.sources import has_report, is_finished
 from bidsbayes.compute.threads import thread_map
 from bidsbayes.derivatives.folders import report_file
 from bidsbayes.derivatives.output_folder import save_log, save_model
-from bidsbayes.derivatives.work import clear_leftovers, work_folder
+from bidsbayes.derivatives.work import clear_leftovers, owner_of, work_folder
 from bidsbayes.inputs.errors import Failure, InputError, NothingSelectedError, SubjectsFailedError
+from bidsbayes.io.names import stem_of
 
 logger = logging.getLogger(__name__)
 
@@ -128,11 +129,8 @@ def _preprocess(
     from bidsbayes.workflows.anat import init_preprocess_wf
 
     out_dir = configuration.out_dir
-    owners = [
-        f"sub-{subject.label}_task-{task}"
-        for subject in subjects
-        for task in {"", *(run.entities.get("task") for run in subject.runs)}
-    ]
+    owners = [owner_of({"sub": subject.label}) for subject in subjects]
+    owners += [owner_of(run.entities) for subject in subjects for run in subject.runs]
     clear_leftovers(out_dir, owners)
     builders = {subject.label: partial(init_preprocess_wf, subject=subject, out_dir=out_dir) for subject in subjects}
     return _run_subjects(builders, out_dir, owners, configuration, progress)
@@ -156,7 +154,7 @@ def _fit(level: ParticipantLevel, plan: StudyPlan, progress: Progress) -> dict[s
             pending[label] = list(compress(fits, done))
     if len(pending) < len(plan.subjects):
         logger.info(f"Already finished, with these inputs and settings: {len(plan.subjects) - len(pending)} subjects.")
-    owners = [f"sub-{fit.entities['sub']}_task-{fit.entities.get('task')}" for fit in plan.fits]
+    owners = [owner_of(fit.entities) for fit in plan.fits]
     clear_leftovers(out_dir, owners)
     if not pending:
         return {}
@@ -220,7 +218,9 @@ def run_group(configuration: GroupConfiguration, *, progress: Progress = logged_
     level.describe_folders()
     save_log(level.out_dir, "group", configuration.model_dump(exclude_unset=True))
     before = level.record_times()
-    with work_folder(level.out_dir) as scratch:
+    owners = [stem_of(analysis.entities) for analysis in analyses]
+    clear_leftovers(level.out_dir, owners)
+    with work_folder(level.out_dir, owners) as scratch:
         build = partial(init_group_wf, configuration, analyses=analyses)
         failures = run_graphs({"group": build}, scratch, configuration, progress)
     if failure := failures.get("group"):

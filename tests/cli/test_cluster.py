@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import digests, one
+from helpers import digests, one, values
 
 from bidsbayes.cli.app import build_parser, main
 from bidsbayes.cli.descriptor import descriptor
@@ -78,10 +78,24 @@ def test_cores_and_memory_are_the_jobs(monkeypatch):
     assert (available_cores(), available_memory_gb()) == (1, 0.5)
 
 
-@pytest.mark.parametrize(("text", "code"), [("plugin: Linear", 0), ("plugin: SLURMGraph", 65), ("plugin: [", 65)])
-def test_plugin_files(run, pristine_study, tmp_path, text, code):
+def test_a_plugin_gives_the_usual_results(tiny):
+    (tiny.root / "plugin.yml").write_text("plugin: Linear")
+    tiny.participant(participant_label="2", use_plugin=tiny.root / "plugin.yml", name="plugged")
+    plugged, usual = (values(tiny.out / folder, "*contrast-a_stat-ppm*.gz") for folder in ("analyses", "sub-2"))
+    assert usual.min() > 0.5 and (plugged == usual).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        *((f"plugin: {name}", "does not wait") for name in ("SLURMGraph", "CondorDAGMan", "SomaFlow", "Debug")),
+        ("[", "not YAML"),
+    ],
+)
+def test_plugins_that_would_do_nothing_are_refused(run, pristine_study, tmp_path, text, message):
     (tmp_path / "plugin.yml").write_text(text)
-    assert run(main, pristine_study, tmp_path / "out", *FIRST, "--use-plugin", tmp_path / "plugin.yml")[0] == code
+    code, printed = run(main, pristine_study, tmp_path / "out", *FIRST, "--use-plugin", tmp_path / "plugin.yml")
+    assert code == 65 and message in printed and not (tmp_path / "out").exists()
 
 
 def test_the_descriptor_is_current_and_valid():

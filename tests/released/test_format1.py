@@ -10,9 +10,9 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import one, values
+from helpers import digests, one, values
 
-from bidsbayes.cli import app, ppm
+from bidsbayes.cli import app, ppm, share
 from bidsbayes.derivatives.folders import (
     DcmFolder,
     DcmGroupFolder,
@@ -20,7 +20,7 @@ from bidsbayes.derivatives.folders import (
     FitFolder,
     GroupFolder,
     SelectionFolder,
-    report_file,
+    group_results,
 )
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.files import load_table
@@ -110,7 +110,7 @@ def test_stored_dcms_pool(run, stored):
     assert pd.read_table(one(out / "group", "*streams_parameters.tsv"))["mean"].notna().all()
 
 
-def test_no_output_of_the_release_is_lost(tmp_path, monkeypatch):
+def test_no_output_of_the_release_is_lost(tmp_path, monkeypatch, unreported):
     """The stored study is the full list of outputs: today's commands must write each of them again."""
     from released.make_format1 import analyse
 
@@ -118,12 +118,6 @@ def test_no_output_of_the_release_is_lost(tmp_path, monkeypatch):
         files = (path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
         return {re.sub(r"logs/[\d-]+_(\w+)_\w+", r"logs/\1", name) for name in files}
 
-    def blank_report(out_dir, subject):
-        report_file(out_dir, subject).touch()
-        return report_file(out_dir, subject)
-
-    # Subjects' reports would take most of the time, and other tests read them. The patch needs a single process.
-    monkeypatch.setattr("bidsbayes.reports.subject.write_subject_report", blank_report)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     analyse(tmp_path / "today")
     reports = {"results/group.html", "results/sub-01.html", "compared/group.html", "sampled/report.html"}
@@ -140,3 +134,34 @@ def test_stored_fits_get_protected_maps_and_a_modulator_of_unknown_sd_a_threshol
     )
     assert (lag["Ppm"], lag["ThresholdPerUnit"], lag["VoxelCounts"]["negligible"]) == ("protected", 0, 0)
     assert face["EffectThreshold"] == 0.1 and "ThresholdPerUnit" not in face
+
+
+def test_stored_results_own_only_files_of_exactly_our_names(stored):
+    out = stored / "results"
+    everything = {
+        path for path in out.rglob("*") if path.is_file() and path.parent.name not in ("results", "logs", "models")
+    }
+    for path in (one(out, "sub-02*contrast-faces_stat-ppm*.gz"), one(out, "*contrast-mean_stat-ppm*.gz")):
+        for old, new in (("contrast-", "contrast-my"), (".nii", "_thresholded.nii"), (".nii.gz", "2.json")):
+            Path(str(path).replace(old, new)).write_text("{}")
+    results = [*FitFolder.finished(out), *DcmFolder.finished(out), *group_results(out)]
+    assert {path for saved in results for path in (saved.record_file, *saved.own_files())} == everything
+
+
+def test_a_stored_group_is_kept_whole_when_another_formula_is_fitted(run, stored):
+    out = stored / "results"
+    before = digests(one(out / "group", "*input-faces"))
+    assert run(app.main, stored / "study", out, "group", "--contrast=faces", "--prior=flat")[0] == 0
+    after = digests(one(out / "analyses/diagnosis", "*input-faces"))
+    assert after.keys() == before.keys() and [name for name in before if before[name] != after[name]] == [
+        one(out / "group", "*_model.json").name
+    ]
+    assert not list(out.glob("group/*/*patientVsControl*")) and not (out / "edited").exists()
+    assert "/project" not in (out / "dataset_description.json").read_text()
+
+
+def test_stored_fits_can_be_shared(run, stored):
+    assert run(share.main, stored / "results", stored / "sent")[0] == 0
+    options = ["--derivatives", stored / "sent", "--contrast=faces", "--exclude=sub-01_run-2", "--prior=flat"]
+    assert run(app.main, stored / "study", stored / "centre", *GROUP, *options)[0] == 0
+    assert len(pd.read_table(one(stored / "centre", "*_subjects.tsv"))) == 6

@@ -1,16 +1,23 @@
 """The study as it is now, beside the results that were made from it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from bidsbayes.derivatives.fingerprint import sample_digest
 from bidsbayes.derivatives.links import input_places, nearby_files, parse_address
-from bidsbayes.derivatives.records import SourceRun
+from bidsbayes.derivatives.records import TIMING_KEYS, FitRecord, SourceRun, SubjectRecord
 from bidsbayes.derivatives.subject_maps import SavedMaps
+from bidsbayes.inputs.errors import MissingInputError
 from bidsbayes.io.dataset import Dataset, listed_subjects
 from bidsbayes.io.files import file_digest
 from bidsbayes.io.names import entities_of, run_name
+from bidsbayes.statsmodel import StatsModel
+
+_OF_SUBJECT = ("Run", "Session", "Subject")
 
 
 class Study:
@@ -27,15 +34,11 @@ class Study:
     """
 
     def __init__(self, results: Path, bids_dir: Path | None = None, preprocessed: Sequence[Path] = ()) -> None:
-        self._places = places = input_places(results)
+        self._places = input_places(results) | {"": [results]}
+        self._places["preprocessed"] = [*preprocessed, *self._places.get("preprocessed", ())]
         self._root = bids_dir if bids_dir and bids_dir != results else None
         self._tables = bids_dir
-        if "preprocessed" in places:
-            places["preprocessed"] = [*preprocessed, *places["preprocessed"]]
-        if self._root:
-            is_raw = "raw" in places and self._root not in places.get("preprocessed", ())
-            places.setdefault("raw" if is_raw else "preprocessed", []).insert(0, self._root)
-        places[""] = [results]
+        self._datasets = cache(lambda root: Dataset(root, []))
 
     @cached_property
     def _listed(self) -> set[str]:
@@ -58,26 +61,49 @@ class Study:
             gone |= {saved.entities["sub"] for saved in results if saved.record and saved.record.Listed}
         return gone - self._listed
 
-    def changes(self, saved: SavedMaps, is_excluded: Callable[[Mapping[str, str]], bool]) -> list[str]:
+    def changes(
+        self, saved: SavedMaps, is_excluded: Callable[[Mapping[str, str]], bool] = lambda run: False
+    ) -> list[str]:
         """How the study differs from what a result was made from. Runs that are excluded do not count."""
         record = saved.record
         if record is None:
             return []
-        subject = saved.entities["sub"]
-        roots = {
-            name: root
-            for name, places in self._places.items()
-            if (root := next((place for place in places if (place / f"sub-{subject}").is_dir()), None))
-        }
+        roots = self._roots(saved.entities["sub"], record)
         runs = [run for run in record.Runs if not is_excluded(run.Entities)]
-        changes = [change for run in runs for change in _changes_of_run(run, roots)]
+        changes = [change for run in runs for change in (*_changed_files(run, roots), *self._retimed(run, roots))]
         changes += _removed_runs(runs, roots)
         if record.Nearby is not None:
-            known = {parse_address(address)[0] for address in record.Nearby}
-            now = nearby_files({name: roots[name] for name in known & roots.keys()}, saved.entities)
-            added = (parse_address(address)[1] for address in now if address not in record.Nearby)
-            changes += [f"{path.name} is new" for path in added if not is_excluded(entities_of(path))]
+            known = {parse_address(address)[1] for address in record.Nearby}
+            now = (parse_address(address)[1] for address in nearby_files(roots, saved.entities))
+            changes += [
+                f"{path.name} is new" for path in now if path not in known and not is_excluded(entities_of(path))
+            ]
         return list(dict.fromkeys(changes))
+
+    def _roots(self, subject: str, record: SubjectRecord[Any]) -> dict[str, Path]:
+        """Where each of a result's data sets now has its subject. What the user says comes before what was noted."""
+        addresses = [*(record.Nearby or ()), *(address for run in record.Runs for address in run.Sources)]
+        names = {parse_address(address)[0] for address in addresses} | ({"raw"} & self._places.keys())
+        places = {name: self._places.get(name, []) for name in names}
+        if self._root:
+            name = "raw" if "raw" in names and self._root not in self._places["preprocessed"] else "preprocessed"
+            places[name] = [self._root, *places.get(name, ())]
+        found = {name: [place for place in own if (place / f"sub-{subject}").is_dir()] for name, own in places.items()}
+        return {name: own[0] for name, own in found.items() if own}
+
+    def _retimed(self, run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
+        """A preprocessed image's sidecar overrides the raw one's, but they must agree on the repetition time."""
+        if not run.Timing:
+            return
+        name, bold = parse_address(next(iter(run.Sources)))
+        for root, keys in ((roots.get(name), TIMING_KEYS), (roots.get("raw"), ("RepetitionTime",))):
+            try:
+                metadata = self._datasets(root).metadata(bold.parent, entities_of(bold)) if root else {}
+            except MissingInputError:
+                continue
+            for key in keys:
+                if key in metadata and not _agree(metadata[key], run.Timing.get(key)):
+                    yield f"the {key} of {run_name(run.Entities)} has changed"
 
 
 def _located(run: SourceRun, roots: Mapping[str, Path]) -> dict[str, Path]:
@@ -86,7 +112,7 @@ def _located(run: SourceRun, roots: Mapping[str, Path]) -> dict[str, Path]:
     return {address: roots[name] / path for address, (name, path) in parsed.items() if name in roots}
 
 
-def _changes_of_run(run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
+def _changed_files(run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
     for address, path in _located(run, roots).items():
         if not path.is_file():
             continue
@@ -95,18 +121,6 @@ def _changes_of_run(run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
                 yield f"{path} has changed"
         elif path.suffix == ".tsv" and file_digest(path) != run.Sources[address]:
             yield f"{path} has changed"
-    if run.Timing:
-        yield from _changes_of_timing(run, roots)
-
-
-def _changes_of_timing(run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
-    """A preprocessed image's sidecar overrides the raw one's, but for the repetition time, on which they must agree."""
-    name, bold = parse_address(next(iter(run.Sources)))
-    for root, keys in ((roots.get(name), ("RepetitionTime", "StartTime")), (roots.get("raw"), ("RepetitionTime",))):
-        metadata = Dataset(root, []).metadata(bold.parent, entities_of(bold)) if root else {}
-        for key in keys:
-            if key in metadata and not _agree(metadata[key], run.Timing.get(key)):
-                yield f"the {key} of {run_name(run.Entities)} has changed"
 
 
 def _agree(now: object, then: object) -> bool:
@@ -127,3 +141,25 @@ def _removed_runs(runs: Sequence[SourceRun], roots: Mapping[str, Path]) -> list[
         if any(found.values()):
             removed += [f"{run} has been removed" for run, is_there in found.items() if not is_there]
     return removed
+
+
+def model_changes(model: StatsModel, saved: SavedMaps) -> list[str]:
+    """What a model now asks of a subject, and did not when it was fitted. Flags may have added to it then."""
+    if not isinstance(saved.record, FitRecord) or not model.nodes("Run"):
+        return []
+    fitted = StatsModel.model_validate(saved.record.Model)
+    weights = {one.Name: one.used for node in fitted.nodes(*_OF_SUBJECT) for one in node.Contrasts}
+    changes = [
+        f"the contrast '{one.Name}' of the model '{model.Name}' is new, or has other weights"
+        for node in model.nodes(*_OF_SUBJECT)
+        for one in node.Contrasts
+        if one.Test != "F" and _as_lists(weights.get(one.Name, {})) != _as_lists(one.used)
+    ]
+    for name, value in model.run_design().items():
+        if name in model.settings.model_fields_set and value != saved.record.Design.get(name):
+            changes.append(f"it was not fitted with the {name} that the model '{model.Name}' now has")
+    return changes
+
+
+def _as_lists(weights: Mapping[str, np.ndarray]) -> dict[str, list[float]]:
+    return {name: column.tolist() for name, column in weights.items()}

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bidsbayes.analyses.cohort.results import log_left_out, selected_results
+from bidsbayes.analyses.cohort.results import Results, log_left_out, refuse_stale, selected_results
 from bidsbayes.analyses.cohort.roster import Roster
+from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.analyses.configuration import Acquisition, DcmFitConfiguration, DcmGroupConfiguration
 from bidsbayes.analyses.dcm.evoked import fit_evoked_file
 from bidsbayes.analyses.dcm.fit import fit_models, read_runs, write_fits
@@ -16,13 +18,14 @@ from bidsbayes.analyses.models import group_settings
 from bidsbayes.dcm import DcmFit, compare_fits
 from bidsbayes.dcm.model_space import models_of
 from bidsbayes.derivatives.fingerprint import Fingerprint
-from bidsbayes.derivatives.folders import LooseDcmFolder, LooseDcmGroupFolder
+from bidsbayes.derivatives.folders import DcmFolder, LooseDcmFolder, LooseDcmGroupFolder
 from bidsbayes.derivatives.output_folder import ANALYSES
 from bidsbayes.derivatives.records import Record
 from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import UsageError, listing, naming
 from bidsbayes.inputs.text import require_file
 from bidsbayes.io.files import file_digest
+from bidsbayes.io.names import entities_of
 from bidsbayes.io.runs import Selection
 from bidsbayes.io.spm_files import is_mat, read_dcm
 from bidsbayes.statsmodel.flags import group_flag_model
@@ -130,6 +133,7 @@ def run_dcm_group(configuration: DcmGroupConfiguration) -> Path:
         fields=configuration.peb_fields,
         conventions=configuration.conventions,
     )
+    _check_current(plan.results)
     log_left_out([plan.cohort])
     if configuration.is_of_evidence:
         pool_evidence(plan, evidence, saved)
@@ -139,3 +143,20 @@ def run_dcm_group(configuration: DcmGroupConfiguration) -> Path:
         if kept.record_file.exists() and not kept.path(REPORT).exists():
             write_dcm_group_report(kept, kept.path(REPORT))
     return write_dcm_group_report(saved, saved.path(REPORT))
+
+
+def _check_current(results: Results) -> None:
+    """Fits that the app made know their study, and so can be checked against it."""
+    stale = {}
+    for person, saved in results:
+        for path in (path for files in saved.maps.values() for path, _ in files):
+            out_dir = next((folder.parent for folder in path.parents if folder.name == f"sub-{person.label}"), None)
+            if (
+                out_dir
+                and path.name.startswith("sub-")
+                and (own := DcmFolder(out_dir, entities_of(path))).readable_record()
+            ):
+                changes = Study(out_dir).changes(replace(saved, entities=own.entities, record=own.record()))
+                if changes:
+                    stale[person] = changes
+    refuse_stale(stale)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bidsbayes.analyses.cohort.results import Results, check_current, log_left_out, selected_results
+from bidsbayes.analyses.cohort.results import Results, check_current, log_left_out, refuse_stale, selected_results
 from bidsbayes.analyses.cohort.roster import Roster
-from bidsbayes.analyses.cohort.study import Study
+from bidsbayes.analyses.cohort.study import Study, model_changes
 from bidsbayes.analyses.configuration import GroupConfiguration
 from bidsbayes.analyses.dcm.group import pool_dcms
 from bidsbayes.analyses.dcm.group_plan import DcmGroupPlan, check_model_file, plan_dcm_group
@@ -160,6 +160,8 @@ class GroupLevel:
             tasks = own or [results for results in tasks if "model" not in results[0][1].entities]
         plans = plan_groups(model, roster, tasks, named=settings.group_formula is None)
         self._check_current(roster, plans)
+        changes = {person: model_changes(model, saved) for plan in plans for person, saved in plan.results}
+        refuse_stale({person: found for person, found in changes.items() if found})
         if not settings.atlas:
             return plans
         return [replace(plan, atlas=read_atlas(Path(settings.atlas), plan.entities.get("space"))) for plan in plans]

@@ -13,7 +13,7 @@ from bidsbayes.analyses.subject.contrasts import Contrast, map_contrast, resolve
 from bidsbayes.analyses.subject.publish import MappedContrast, stage_contrast
 from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.derivatives.output_folder import named_folder, saved_fits
-from bidsbayes.derivatives.work import work_folder
+from bidsbayes.derivatives.work import owner_of, work_folder
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import MapSettings
@@ -91,7 +91,10 @@ def remap_fit(remap: Remap, n_threads: int | None = None) -> None:
     fit = remap.fit
     record = fit.record()
     likelihood = load_likelihood(fit.file("likelihood"))
-    with work_folder(fit.out_dir) as work, fit.saving(record, keeping=fit.own_files()) as stage:
+    with (
+        work_folder(fit.out_dir, [owner_of(fit.entities)]) as work,
+        fit.saving(record, keeping=fit.own_files()) as stage,
+    ):
         for contrast, settings in remap.contrasts:
             files, summary = map_contrast(
                 likelihood,
