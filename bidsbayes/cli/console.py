@@ -31,6 +31,8 @@ def log_notes(notes: Iterable[tuple[str, str]]) -> None:
 
 def log_left_out(cohorts: Iterable[Any]) -> None:
     """Who is not in a group analysis, and why, each once."""
+    cohorts = list(cohorts)
+    log_notes(("", note) for cohort in cohorts for note in cohort.notes)
     for subject, part, reason in dict.fromkeys(row for one in cohorts for row in one.left_out.itertuples(index=False)):
         log(f"Left out: {subject}{'' if part == 'all' else f' ({part})'}: {reason}.")
 

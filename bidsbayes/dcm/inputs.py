@@ -7,6 +7,7 @@ import pandas as pd
 
 from bidsbayes.dcm.network import Network
 from bidsbayes.inputs.errors import InputError, suggest
+from bidsbayes.inputs.events import MODULATION
 
 # As in the GLM, an event of no duration counts as much as one of a second.
 IMPULSE_SECONDS = 1.0
@@ -70,6 +71,13 @@ def event_times(model: Network, events: pd.DataFrame) -> list[np.ndarray]:
     return times
 
 
+def event_heights(model: Network, events: pd.DataFrame) -> list[np.ndarray]:
+    """The heights of each input's events, ``(events,)``: their ``modulation``, or else one."""
+    labels = events["trial_type"].astype(str)
+    heights = events[MODULATION].to_numpy(float) if MODULATION in events else np.ones(len(events))
+    return [heights[labels.isin(names)] for names in conditions_of(model)]
+
+
 def sampled_values(model: Network, table: pd.DataFrame, n_scans: int) -> np.ndarray:
     """``(bins, m)`` inputs from a table with one column for each condition."""
     if not len(table) or len(table) % n_scans:
@@ -94,8 +102,11 @@ def exact_inputs(model: Network, table: pd.DataFrame, n_scans: int, tr: float) -
             for onsets, durations in event_times(model, table)
         ]
         times = np.unique(np.concatenate([[0], *(span.ravel() for span in spans)]))
-        begun, ended = ([np.searchsorted(np.sort(span[end]), times, "right") for span in spans] for end in (0, 1))
-        inputs = Inputs(times, np.subtract(begun, ended, dtype=float).T)
+        changes = np.zeros((len(times), len(spans)))
+        for column, (starts, ends), heights in zip(changes.T, spans, event_heights(model, table), strict=True):
+            np.add.at(column, np.searchsorted(times, starts), heights)
+            np.add.at(column, np.searchsorted(times, ends), -heights)
+        inputs = Inputs(times, np.cumsum(changes, axis=0).round(12))
     else:
         inputs = Inputs.from_samples(sampled_values(model, table, n_scans), n_scans * tr)
     return inputs.centred(n_scans * tr) if model.centre_inputs else inputs

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.dcm.balloon import Scanner
-from bidsbayes.dcm.inputs import input_names, is_events, require_conditions
+from bidsbayes.dcm.inputs import conditions_of, input_names, is_events, require_conditions
 from bidsbayes.dcm.network import Network
 from bidsbayes.inference.serial_noise import confound_basis
 from bidsbayes.inputs.choices import MAX_SCANS
 from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.events import checked_events
 
 Delays = float | Sequence[float] | Mapping[str, float] | None
 _FEWEST_FREE_SCANS = 16
@@ -119,11 +120,14 @@ def make_run(
             f"There are {len(series)} scans and {nuisance.shape[1]} confounds. A run needs {_FEWEST_FREE_SCANS} more "
             f"scans than confounds, and at most {MAX_SCANS:,}."
         )
-    events = pd.DataFrame() if events is None else pd.DataFrame(events)
-    if is_events(events) and len(events) and (events["onset"] >= len(series) * tr).mean() > 0.5:
-        raise InputError(f"Most events start after the run's {len(series) * tr:g} s. Give times and TR in seconds.")
+    if not isinstance(events, pd.DataFrame):
+        events = pd.DataFrame(events)
+    event_notes: list[str] = []
+    if is_events(events) and input_names(events):
+        conditions = {name for names in conditions_of(model) for name in names}
+        events, event_notes = checked_events(events, len(series) * tr, tr, conditions)
     scanner, notes = Scanner.checked(echo_time, field_strength)
-    return Run(series, nuisance, events, float(tr), _delays(model, delays, tr), scanner, tuple(notes))
+    return Run(series, nuisance, events, float(tr), _delays(model, delays, tr), scanner, (*notes, *event_notes))
 
 
 def require_signal(model: Network, runs: Sequence[Run]) -> None:

@@ -14,7 +14,7 @@ from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.threads import blocks
 from bidsbayes.dcm.balloon import Scanner, linearised_balloon
 from bidsbayes.dcm.fit import DcmFit
-from bidsbayes.dcm.inputs import event_times, is_events, sampled_values
+from bidsbayes.dcm.inputs import event_heights, event_times, is_events, sampled_values
 from bidsbayes.dcm.network import Network
 from bidsbayes.dcm.parameters import Layout, coupling_rates, fmri_prior
 from bidsbayes.dcm.runs import Run, data_digest, without_confounds
@@ -37,9 +37,10 @@ def binned_inputs(model: Network, run: Run) -> np.ndarray:
     else:
         width, n_bins = run.tr / _BINS_PER_SCAN, _BINS_PER_SCAN * len(run.series)
         values = np.zeros((n_bins + 1, len(model.inputs)))
-        for column, times in zip(values.T, event_times(model, run.events), strict=True):
+        heights = event_heights(model, run.events)
+        for column, times, own in zip(values.T, event_times(model, run.events), heights, strict=True):
             first, length = np.floor(times / width + 0.5).astype(int)
-            height = 1 if times[1].any() else 1 / width
+            height = own if times[1].any() else own / width
             np.add.at(column, np.clip(first, 0, n_bins), height)
             np.add.at(column, np.clip(first + length + 1, 0, n_bins), -height)
         values = np.cumsum(values[:-1], axis=0)

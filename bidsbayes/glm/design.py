@@ -1,8 +1,9 @@
 """Design matrices from events."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,10 @@ from scipy.special import gammainc, gammaln, xlogy
 
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inference.covariates import redundant_columns
-from bidsbayes.inputs.choices import RESPONSES, HrfName
+from bidsbayes.inputs.choices import RESPONSES, EventUnits, HrfName, RepeatedEvents
 from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.inputs.events import EventsTable
+from bidsbayes.inputs.model import EventRules
 
 RESPONSE_SECONDS = 32.0
 DERIVATIVES = ("derivative", "dispersion")
@@ -62,14 +65,16 @@ def response(
     lag = times[scan] - onsets[event]
     block = double_gamma(integral, lag) - double_gamma(integral, lag - durations[event])
     values = np.where(durations[event] > 0, block, double_gamma(density, lag))
-    values *= 1 if amplitudes is None else amplitudes[event]
+    if amplitudes is not None:
+        values *= amplitudes[event]
     return np.bincount(scan, values, len(times)) / double_gamma(integral, np.array(RESPONSE_SECONDS))
 
 
 def boxcars(onsets: np.ndarray, durations: np.ndarray, amplitudes: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Events averaged over the interval round each of some evenly spaced times. An impulse counts as 1 s."""
     step = times[1] - times[0]
-    edges, total = np.append(times - step / 2, times[-1] + step / 2), np.zeros(len(times) + 1)
+    edges = np.append(times - step / 2, times[-1] + step / 2)
+    total = np.zeros(len(edges))
     for onset, duration, amplitude in zip(onsets, durations, amplitudes, strict=True):
         total += amplitude * (np.clip(edges - onset, 0, duration) if duration else edges > onset)
     return np.diff(total) / step
@@ -102,7 +107,8 @@ def regressors(
     ):
         return dict.fromkeys(["", *(f"_{kind}" for kind in derivatives)], np.zeros(len(times)))
     for kind in derivatives:
-        shift, widening = (0.1, 0.0) if kind == "derivative" else (0.0, 0.01)
+        shift = 0.1 if kind == "derivative" else 0.0
+        widening = 0.01 if kind == "dispersion" else 0.0
         variant = response(onsets + shift, durations, times, amplitudes, shape=shape, widening=widening)
         slope = (columns[""] - variant) / (shift + widening)
         # Orthogonal to the response, so that the effect keeps its meaning.
@@ -128,28 +134,65 @@ def make_design(
     high_pass: float = 128.0,
     confounds: pd.DataFrame | None = None,
     censored: np.ndarray | None = None,
+    event_units: EventUnits | None = None,
+    missing_duration: float | Literal["drop"] | None = None,
+    repeated_events: RepeatedEvents | None = None,
 ) -> Design:
     """One regressor for each trial type, then derivatives, confounds, drifts, censored scans and a constant.
 
     Parameters
     ----------
-    events : ``onset`` and ``duration`` in seconds, and ``trial_type``
-    start_time : when the first scan is taken to be acquired, in seconds (default: half a repetition time)
-    hrf : ``"derivative"`` adds the temporal derivative as nuisance, and ``"dispersion"`` both derivatives
-    confounds : (T, C) nuisance regressors; any that the others already span are left out
-    censored : (T,) bool; each such scan gets its own column, which removes it and keeps the time axis
+    events : pandas.DataFrame
+        ``onset`` and ``duration`` in seconds, ``trial_type``, and perhaps each event's height as ``modulation``.
+    n_scans : int
+        T, the length of the run.
+    repetition_time : float
+        In seconds.
+    start_time : float, optional
+        When the first scan is taken to be acquired, in seconds (default: half a repetition time).
+    hrf : str
+        ``"derivative"`` adds the temporal derivative as nuisance, and ``"dispersion"`` both derivatives.
+    high_pass : float
+        The longest period, in seconds, that is not removed as drift; 0 removes no drift.
+    confounds : pandas.DataFrame, optional
+        (T, C) nuisance regressors. Any that the others already span are left out.
+    censored : numpy.ndarray, optional
+        (T,) bool. Each such scan gets its own column, which removes it and keeps the time axis.
+    event_units : str, optional
+        ``"seconds"``, ``"scans"``, ``"milliseconds"`` or ``"millisecond-durations"``. By default, times are seconds,
+        and are refused if they do not fit the run.
+    missing_duration : float or str, optional
+        The seconds that an event with no duration lasts, or ``"drop"``. By default it is refused.
+    repeated_events : str, optional
+        Repeats count ``"once"``, or add up with ``"keep"``. By default they count once, but placeholders (many rows
+        at one onset) are refused; ``"drop"`` leaves those out.
+
+    Returns
+    -------
+    Design
+        The ``matrix``, the names of its ``effects``, and ``notes`` on what was adjusted.
     """
     times = (repetition_time / 2 if start_time is None else start_time) + repetition_time * np.arange(n_scans)
     censored = np.zeros(n_scans, bool) if censored is None else np.asarray(censored, bool)
-    check_size(np.inf, 0, events["trial_type"].nunique(), 0)
-    effects, nuisance = {}, dict[str, np.ndarray]()
-    for name, trials in events.groupby("trial_type"):
-        timing = trials[["onset", "duration"]].to_numpy(float).T
-        columns = regressors(timing[0], timing[1], np.ones(len(trials)), times, RESPONSES[hrf], kept=~censored)
-        effects[str(name)] = columns.pop("")
+    labels = events["trial_type"].reset_index(drop=True)
+    check_size(np.inf, 0, labels.nunique(), 0)
+    rules = EventRules.checked(
+        event_units=event_units, missing_duration=missing_duration, repeated_events=repeated_events
+    )
+    table = EventsTable.from_frame(events).following(rules, repetition_time)
+    conditions, notes = table.by_condition(labels, n_scans * repetition_time, repetition_time)
+
+    effects = {}
+    nuisance: dict[str, np.ndarray] = {}
+    for name, trials in conditions.items():
+        onsets, durations, heights = trials.to_numpy(float).T
+        columns = regressors(onsets, durations, heights, times, RESPONSES[hrf], kept=~censored)
+        effects[name] = columns.pop("")
         nuisance |= {f"{name}{ending}": column for ending, column in columns.items()}
-    nuisance |= {str(name): column.to_numpy(float) for name, column in ({} if confounds is None else confounds).items()}
-    return assemble_design(effects, nuisance, repetition_time, high_pass, censored)
+    if confounds is not None:
+        nuisance |= {str(name): column.to_numpy(float) for name, column in confounds.items()}
+    design = assemble_design(effects, nuisance, repetition_time, high_pass, censored)
+    return replace(design, notes=(*notes, *design.notes))
 
 
 def assemble_design(
@@ -162,7 +205,8 @@ def assemble_design(
     at_rest: bool = False,
 ) -> Design:
     """Add drifts, censored scans and a constant to ``(T,)`` columns, and leave out those that say nothing."""
-    n_scans, silent = len(censored), [name for name, column in effects.items() if not column[~censored].any()]
+    n_scans = len(censored)
+    silent = [name for name, column in effects.items() if not column[~censored].any()]
     notes = [f"Condition '{name}' has no response within the kept scans, and is left out." for name in silent]
     effects = {name: column for name, column in effects.items() if name not in silent}
     if not effects and not at_rest:
@@ -172,7 +216,7 @@ def assemble_design(
         **{f"censored_{scan + 1}": 1.0 * (np.arange(n_scans) == scan) for scan in np.flatnonzero(censored)},
         "constant": np.ones(n_scans),
     }
-    optional = {name: (column - column.mean()) * (np.ptp(column) > 0) for name, column in nuisance.items()}
+    optional = {name: column - column.mean() if np.ptp(column) > 0 else 0 * column for name, column in nuisance.items()}
     check_size(n_scans, len(effects) + len(optional) + len(fixed), len(effects), 0)
     candidates = [*fixed.items(), *optional.items()]
     spanned = [candidates[index][0] for index in redundant_columns(np.column_stack([c for _, c in candidates]))]

@@ -8,6 +8,9 @@ HrfName = Literal["canonical", "derivative", "dispersion"]
 Scaling = Literal["voxel", "brain"]
 RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion": "spm + derivative + dispersion"}
 
+EventUnits = Literal["seconds", "scans", "milliseconds", "millisecond-durations"]
+RepeatedEvents = Literal["once", "drop", "keep"]
+
 Conventions = Literal["default", "spm"]
 Inference = Literal["vb", "mcmc"]
 DEFAULT_DRAWS = 2000

@@ -14,6 +14,8 @@ class InputError(ValueError):
     parts: tuple[InputError, ...] = ()
     # A message that starts with its file and line needs no more context.
     names_file = False
+    # Faults with the same remedy have one cause, which is reported once.
+    remedy = ""
 
 
 class InvalidDatasetError(InputError):
@@ -144,11 +146,23 @@ class SubjectFaults(dict[str, Faults]):
             self.setdefault(label, Faults()).extend(faults)
 
     def failures(self) -> dict[str, Failure]:
-        """Each subject's faults, one on each line."""
-        return {
-            label: Failure("\n".join(dict.fromkeys(map(str, faults))), faults[0].exit_code)
-            for label, faults in sorted(self.items())
-        }
+        """Each subject's faults, one on each line. A cause that many files share is spelt out for the first."""
+        failures = {}
+        first_with: dict[str, str] = {}
+        for label, faults in sorted(self.items()):
+            causes: dict[str, list[InputError]] = {}
+            for fault in {str(fault): fault for fault in faults}.values():
+                causes.setdefault(fault.remedy or str(fault), []).append(fault)
+            lines = []
+            for fault, *others in causes.values():
+                line = str(fault)
+                if fault.remedy and first_with.setdefault(fault.remedy, label) != label:
+                    line = line.removesuffix(fault.remedy) + f"See sub-{first_with[fault.remedy]}."
+                if others:
+                    line += f" ({len(others)} more like it.)"
+                lines.append(line)
+            failures[label] = Failure("\n".join(lines), faults[0].exit_code)
+        return failures
 
 
 def explain(error: BaseException) -> InputError | None:

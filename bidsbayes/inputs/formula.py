@@ -1,10 +1,12 @@
 """Group designs from formulas that hold only column names and operators. Nothing is evaluated as Python."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,15 +14,20 @@ import pandas as pd
 from bidsbayes.inputs.choices import MAX_GROUP_COLUMNS
 from bidsbayes.inputs.contrasts import check_length, contrast_weights
 from bidsbayes.inputs.errors import InputError, UsageError, listing
+from bidsbayes.inputs.tables import column_key, label_of
 
 MEAN = "mean"
-_NAME = r"`([^`]+)`|([^\s`~+*:()-]+)"
+# A hyphen between two words may be part of a name.
+_NAME = r"`([^`]+)`|([^\s`~+*:()-]+(?:-[^\s`~+*:()-]+)*)"
 _MOST_NAMES = 12
 Term = tuple[str, ...]
 
 
-def _terms(formula: str) -> list[Term]:
-    """Each term as the names that it multiplies. The constant has none."""
+def _terms(formula: str, known: Collection[str] | None = None) -> list[Term]:
+    """Each term as the names that it multiplies. The constant has none.
+
+    ``age-T2`` is one name, unless the ``known`` columns are given and it is not among them.
+    """
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 
@@ -32,7 +39,10 @@ def _terms(formula: str) -> list[Term]:
         name = match[1] or match[2]
         if match[2] in ("0", "1"):
             return name
-        names.extend({name} - set(names))
+        if match[2] and "-" in name and known is not None and column_key(name) not in map(column_key, known):
+            return " - ".join(re.sub(_NAME, symbol, part) for part in name.split("-"))
+        if name not in names:
+            names.append(name)
         return f" x{names.index(name)} "
 
     symbolic = re.sub(_NAME, symbol, text.strip() or "1")
@@ -46,21 +56,29 @@ def _terms(formula: str) -> list[Term]:
             "'~ diagnosis * age + sex'. Put `backticks` around a name with spaces or hyphens; for a transformed "
             "covariate, add a column to participants.tsv."
         ) from None
-    return [tuple(names[int(factor[1:])] for factor in term if factor != "1") for term in terms]
+    named = [tuple(names[int(factor[1:])] for factor in term if factor != "1") for term in terms]
+    for name in names:
+        if not any(name in term for term in named):
+            raise UsageError(
+                f"The formula '{formula}' subtracts '{name}', and so does not fit it. A minus sign takes no difference "
+                "between columns. If it is part of a column's name, put `backticks` around that name."
+            )
+    return named
 
 
-def formula_columns(formula: str, column: Callable[[str], pd.Series], index: pd.Index) -> pd.DataFrame:
+def formula_columns(
+    formula: str, column: Callable[[str], pd.Series], index: pd.Index, known: Collection[str] = ()
+) -> pd.DataFrame:
     """A formula's columns as formulaic codes them, uncentred, with NaN in incomplete rows. ``C(name)`` is a factor."""
     from formulaic import model_matrix
 
-    terms = _terms(re.sub(r"\bC\(([^()`]+)\)", r"`C(\1)`", formula))
-    names, table = list(dict.fromkeys(name for term in terms for name in term)), pd.DataFrame(index=index)
+    terms = _terms(re.sub(r"\bC\(([^()`]+)\)", r"`C(\1)`", formula), known)
+    names = list(dict.fromkeys(name for term in terms for name in term))
+    table = pd.DataFrame(index=index)
     for number, name in enumerate(names):
         values = column(name[2:-1] if name.startswith("C(") else name)
         if name.startswith("C(") or not pd.api.types.is_numeric_dtype(values):
-            values = values.map(lambda value: value if isinstance(value, str) else f"{value:g}", "ignore").astype(
-                "category"
-            )
+            values = values.map(label_of, "ignore").astype("category")
         table[f"x{number}"] = values
     widths = {
         name: values.nunique() if values.dtype == "category" else 1
@@ -112,7 +130,8 @@ class FormulaDesign:
         """The weights of named expressions and of the mean or, if there are none, the defaults."""
         if not expressions:
             return self.defaults
-        rows, found = np.array(list(self.named.values())), {MEAN: self.named[MEAN]}
+        rows = np.array(list(self.named.values()))
+        found = {MEAN: self.named[MEAN]}
         for name, expression in expressions.items():
             found[name] = contrast_weights(expression, list(self.named)) @ rows
             if not np.abs(found[name]).max() > 1e-12:
@@ -132,58 +151,94 @@ def formula_design(terms: Sequence[Term], covariates: pd.DataFrame) -> FormulaDe
         if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
             scales[name] = (float(values.mean()), float(values.std()))
             codes[name] = ((values - values.mean()) / values.std()).to_frame(name)
-            continue
-        labels = values.map(lambda value: value if isinstance(value, str) else f"{value:g}")
-        order = list(labels[values.sort_values().index].unique())
-        if len(order) > MAX_GROUP_COLUMNS:
-            raise InputError(f"'{name}' has {len(order)} levels ({listing(order, 4)}). Is it meant to hold numbers?")
-        # With two levels, the column's weight is the second level less the first.
-        table = (np.eye(len(order)) - 1 / len(order))[:, 1:]
-        levels[name] = pd.DataFrame(table, order, [f"{name}[{level}]" for level in order[1:]])
-        codes[name] = levels[name].loc[labels].set_axis(values.index)
+        else:
+            levels[name] = _factor_coding(name, [label_of(value) for value in values.sort_values().unique().tolist()])
+            codes[name] = levels[name].loc[values.map(label_of)].set_axis(values.index)
     if sum(np.prod([codes[name].shape[1] for name in term], dtype=float) for term in terms) > MAX_GROUP_COLUMNS:
         raise InputError(f"The formula makes more than {MAX_GROUP_COLUMNS} columns. Use fewer interactions.")
 
-    columns = [(term, parts) for term in terms for parts in product(*(codes[name].columns for name in term))]
-    matrix = {MEAN: pd.Series(1.0, covariates.index)} | {
-        ":".join(parts): reduce(np.multiply, (codes[name][part] for name, part in zip(term, parts, strict=True)))
-        for term, parts in columns
-    }
+    columns = [_Column(term, parts) for term in terms for parts in product(*(codes[name].columns for name in term))]
+    matrix = {MEAN: pd.Series(1.0, covariates.index)}
+    for term, parts in columns:
+        factors = (codes[name][part] for name, part in zip(term, parts, strict=True))
+        matrix[":".join(parts)] = reduce(np.multiply, factors)
+    # A level can be named alone if nothing else has its name.
+    n_named = Counter([MEAN, *codes, *(level for coding in levels.values() for level in coding.index)])
+    unique = {name for name, count in n_named.items() if count == 1}
 
-    def row(cell: Mapping[str, str], slopes: set[str]) -> np.ndarray:
-        """The mean of a cell of levels or, along continuous covariates, its slope."""
-        entries = [float(not slopes)]
-        for term, parts in columns:
-            wanted = {name for name in term if name in scales} == slopes and set(term) - slopes <= set(cell)
-            factors = (levels[name][part][cell[name]] for name, part in zip(term, parts, strict=True) if name in levels)
-            entries.append(float(np.prod(list(factors))) if wanted else 0.0)
-        return np.array(entries)
+    named = _named_cells(terms, columns, levels, unique)
+    defaults = {MEAN: named[MEAN]}
+    for column, weights in zip(columns, np.eye(len(matrix))[1:], strict=True):
+        if all(len(codes[name].columns) == 1 for name in column.term):
+            named.setdefault(":".join(column.term), weights)
+        defaults[_default_name(column, levels, unique)] = weights
+    return FormulaDesign(pd.DataFrame(matrix), named, defaults, scales)
 
-    named, defaults = {MEAN: row({}, set())}, {MEAN: row({}, set())}
-    every = [MEAN, *codes, *(level for table in levels.values() for level in table.index)]
+
+class _Column(NamedTuple):
+    """A column of a design: the product of one coded column of each covariate in a term."""
+
+    term: Term
+    parts: tuple[str, ...]
+
+
+def _factor_coding(name: str, levels: Sequence[str]) -> pd.DataFrame:
+    """Treatment coding, centred over the levels. A column's weight is then its level less the first."""
+    from formulaic.transforms.contrasts import TreatmentContrasts
+
+    if len(levels) > MAX_GROUP_COLUMNS:
+        raise InputError(f"'{name}' has {len(levels)} levels ({listing(levels, 4)}). Is it meant to hold numbers?")
+    coding = TreatmentContrasts().get_coding_matrix(levels, reduced_rank=True)
+    return (coding - coding.mean()).rename(columns=lambda level: f"{name}[{level}]")
+
+
+def _named_cells(
+    terms: Sequence[Term], columns: Sequence[_Column], levels: Mapping[str, pd.DataFrame], unique: set[str]
+) -> dict[str, np.ndarray]:
+    """The weights of the mean, and of each cell of each term, under every name that it has."""
+    named = {MEAN: _cell_weights({}, set(), columns, levels)}
     for term in terms:
-        slopes = set(term) & set(scales)
+        slopes = set(term) - set(levels)
         for choice in product(*(levels[name].index if name in levels else [name] for name in term)):
             cell = dict(zip(term, choice, strict=True))
-            spellings = [
-                [name] if name in slopes else [f"{name}[{level}]", *[level] * (every.count(level) == 1)]
-                for name, level in cell.items()
-            ]
+            spellings = []
+            for name, level in cell.items():
+                if name in slopes:
+                    spellings.append([name])
+                elif level in unique:
+                    spellings.append([f"{name}[{level}]", level])
+                else:
+                    spellings.append([f"{name}[{level}]"])
+            weights = _cell_weights(cell, slopes, columns, levels)
             for parts in product(*spellings):
-                named |= dict.fromkeys((":".join(parts), ":".join(parts[::-1])), row(cell, slopes))
-    for index, (term, parts) in enumerate(columns, start=1):
-        weights = np.eye(len(matrix))[index]
-        if all(len(codes[name].columns) == 1 for name in term):
-            named.setdefault(":".join(term), weights)
-        compared = [
-            name if name in scales else f"{part[len(name) + 1 : -1]} vs {levels[name].index[0]}"
-            for name, part in zip(term, parts, strict=True)
-        ]
-        plain = all(
-            every.count(level) == 1 and not level[0].isdigit()
-            for name in set(term) - set(scales)
-            for level in levels[name].index
-        )
-        prefixed = [text if name in scales else f"{name} {text}" for name, text in zip(term, compared, strict=True)]
-        defaults[" by ".join(compared if plain else prefixed)] = weights
-    return FormulaDesign(pd.DataFrame(matrix), named, defaults, scales)
+                named[":".join(parts)] = weights
+                named[":".join(reversed(parts))] = weights
+    return named
+
+
+def _cell_weights(
+    cell: Mapping[str, str], slopes: set[str], columns: Sequence[_Column], levels: Mapping[str, pd.DataFrame]
+) -> np.ndarray:
+    """The mean of a cell of levels or, along the continuous covariates ``slopes``, its slope."""
+    weights = [0.0 if slopes else 1.0]
+    for term, parts in columns:
+        factors = {name: part for name, part in zip(term, parts, strict=True) if name in levels}
+        if set(term) - set(factors) == slopes and set(factors) <= set(cell):
+            weights.append(float(np.prod([levels[name].at[cell[name], part] for name, part in factors.items()])))
+        else:
+            weights.append(0.0)
+    return np.array(weights)
+
+
+def _default_name(column: _Column, levels: Mapping[str, pd.DataFrame], unique: set[str]) -> str:
+    """Such as ``patient vs control by age``. Factors are named too, unless all of their levels speak for themselves."""
+    every_level = [level for name in column.term if name in levels for level in levels[name].index]
+    plain = all(level in unique and not level[0].isdigit() for level in every_level)
+    words = []
+    for name, part in zip(column.term, column.parts, strict=True):
+        if name in levels:
+            compared = f"{part[len(name) + 1 : -1]} vs {levels[name].index[0]}"
+            words.append(compared if plain else f"{name} {compared}")
+        else:
+            words.append(name)
+    return " by ".join(words)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_pascal
 
 from bidsbayes.inputs.choices import (
@@ -11,13 +11,51 @@ from bidsbayes.inputs.choices import (
     FEWEST_DRAWS,
     MAX_AR_ORDER,
     MAX_DRAWS,
+    EventUnits,
     HrfName,
     Inference,
     PpmName,
     PriorName,
+    RepeatedEvents,
     Scaling,
 )
 from bidsbayes.inputs.description import Description
+from bidsbayes.inputs.recoding import Recoding
+
+
+def _checked_recoding(text: str) -> str:
+    Recoding.from_text(text)
+    return text
+
+
+Recodings = tuple[Annotated[str, AfterValidator(_checked_recoding)], ...]
+
+
+class EventRules(Description):
+    """How a run's events are read. Where one of these is ``None``, events that leave it in doubt are refused.
+
+    Attributes
+    ----------
+    event_units : of onsets and durations; scans count from 0
+    missing_duration : the seconds that an event with no duration lasts, or ``"drop"``; either drops one with no onset
+    repeated_events : repeats count ``"once"``, or add up (``"keep"``); ``"drop"`` also leaves out placeholders
+    ignore_modulation : a column ``modulation`` does not give the events' heights
+    repetition_time : where it is to be read, or its seconds
+    recode : ``COLUMN:OLD=NEW`` for values of the events that are to be read as others
+    """
+
+    event_units: EventUnits | None = None
+    missing_duration: Annotated[float, Field(ge=0)] | Literal["drop"] | None = None
+    repeated_events: RepeatedEvents | None = None
+    ignore_modulation: bool = False
+    repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
+    recode: Recodings = ()
+
+    @property
+    def event_changes(self) -> dict[str, Any]:
+        """The rules that can change a design. Those that only confirm what the default assumes are not among them."""
+        given = self.model_dump(mode="json", include=set(EventRules.model_fields), exclude_defaults=True)
+        return {name: value for name, value in given.items() if value not in ("seconds", "sidecar")}
 
 
 class RunModel(Description):
@@ -72,7 +110,7 @@ class MapSettings(Description):
         return cls.checked(**{name: saved.get(to_pascal(name)) for name in cls.model_fields})
 
 
-class RunSettings(MapSettings):
+class RunSettings(MapSettings, EventRules):
     """A Run node's settings.
 
     Attributes
@@ -100,6 +138,8 @@ class DatasetSettings(MapSettings):
     exclude : subjects or runs, such as ``sub-01`` and ``sub-02_run-2``, or files that list them
     max_fd : runs with a larger mean framewise displacement, in mm, are left out
     missing : what a missing covariate does to the run
+    recode : ``COLUMN:OLD=NEW`` for values of the tables of participants that are to be read as others
+    trust_columns : covariates whose values are right, however much they look like codes or slips
     atlas : an image of labels, for the regional model
     """
 
@@ -111,6 +151,8 @@ class DatasetSettings(MapSettings):
     exclude: tuple[str, ...] = ()
     max_fd: Annotated[float, Field(gt=0)] | None = None
     missing: Literal["stop", "drop"] = "stop"
+    recode: Recodings = ()
+    trust_columns: tuple[str, ...] = ()
     keep_outliers: bool = False
     atlas: str | None = None
     random_seed: Annotated[int, Field(ge=0)] = 0

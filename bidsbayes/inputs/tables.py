@@ -5,14 +5,14 @@ byte-order mark; blank rows; padded cells; a title above the header; decimal com
 whatever their letter case, spaces and underscores.
 """
 
-import csv
-import fnmatch
-import io
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
+from itertools import compress
 from pathlib import Path
 from statistics import median_high
 
@@ -20,9 +20,9 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.inputs.errors import InputError, listing, suggest
+from bidsbayes.inputs.rows import ROWS_JUDGED, split_rows
 from bidsbayes.inputs.text import read_text
 
-_ROWS_JUDGED = 40
 _NO_LABEL = ("", "n/a")
 _NO_NUMBER = (*_NO_LABEL, "na", "nan", "#n/a")
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
@@ -30,23 +30,56 @@ _POINT_NUMBER = re.compile(r"[+-]?\d*\.\d+([eE][+-]?\d+)?")
 # Most columns hold nothing else, and are read far faster for it.
 _PLAIN_NUMBERS = re.compile(r"(?:[-+.\deE\n]++|n/a)*+")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
+_WORD_BREAK = re.compile(r"[\s_-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)")
 
 
 @lru_cache(4096)
 def column_key(name: str) -> str:
-    """What two spellings of a column's name have in common."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    """What two spellings of a column's name have in common. A hyphen that joins no words is a sign, and is kept."""
+    return re.sub(r"\s-\s|(?<=[^\W_])-+(?=[^\W_])|[\s_]", "", name).casefold()
+
+
+def matches(pattern: str, name: str) -> bool:
+    """Whether a name fits a glob pattern. Brackets may also stand for themselves, since names may hold them."""
+    return fnmatchcase(name, pattern.replace("[", "[[]")) or fnmatchcase(name, pattern)
+
+
+def column_matches(pattern: str, name: str) -> bool:
+    """Whether a column fits a glob pattern, word for word: ``rot_?`` takes ``RotX``, but ``a_b*`` not ``ab``."""
+    return matches(pattern, name) or ("[" not in pattern and matches(_snake_case(pattern), _snake_case(name)))
+
+
+@lru_cache(4096)
+def _snake_case(name: str) -> str:
+    return _WORD_BREAK.sub("_", name).casefold()
+
+
+def label_of(value: object) -> str:
+    """A cell, or a value from a model file, as a level's name."""
+    return f"{value:.15g}" if isinstance(value, float) else unicodedata.normalize("NFC", str(value))
+
+
+def same_label(first: object, second: object) -> bool:
+    """Whether two labels are one, as ``1``, ``01`` and ``1.0`` are."""
+    try:
+        return label_of(first) == label_of(second) or float(label_of(first)) == float(label_of(second))
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A table's cells as text. Its columns are indexed by each row's line in the file."""
+    """A table's cells as text. Its columns are indexed by each row's line in the file.
+
+    ``ragged`` holds the line and the number of cells of each row that does not fit the header.
+    """
 
     path: Path
     header: list[str]
     rows: list[list[str]]
     lines: pd.Index
     separator: str
+    ragged: tuple[tuple[int, int], ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,16 +93,39 @@ class Table:
         return [name for name in self.header if name]
 
     def matching(self, pattern: str) -> list[str]:
-        """The columns that match a name with ``*`` and ``?`` wildcards."""
-        return [name for key in fnmatch.filter(self._names, column_key(pattern)) for name in self._names[key]]
+        """The columns that match a glob pattern."""
+        return [name for name in self.columns if column_matches(pattern, name)]
 
-    def error(self, problem: str, line: int | pd.Series | None = None) -> InputError:
-        """An error that names this file and, if given, a line, or those where a series is true."""
-        lines = list(line.index[line]) if isinstance(line, pd.Series) else [] if line is None else [line]
-        place = f", line {lines[0]}" + f" (and {listing(lines[1:], 10)})" * (len(lines) > 1) if lines else ""
-        error = InputError(f"{self.path}{place}: {problem}")
+    def without(self, unwanted: pd.Series) -> Table:
+        """The table without the rows where a series is true."""
+        kept = ~unwanted.to_numpy(bool)
+        return replace(self, rows=list(compress(self.rows, kept)), lines=self.lines[kept])
+
+    def error(self, problem: str, line: int | pd.Series | None = None, *, remedy: str = "") -> InputError:
+        """An error that names this file and, if given, a line, or those where a series is true.
+
+        Errors with the same ``remedy`` have one cause, and are reported once for all files.
+        """
+        place = str(self.path)
+        if line is not None:
+            first, *others = line.index[line] if isinstance(line, pd.Series) else [line]
+            place += f", line {first}"
+            if others:
+                place += f" (and {listing(others, 10)})"
+        error = InputError(f"{place}: {problem} {remedy}".rstrip())
         error.names_file = True
+        error.remedy = remedy
         return error
+
+    def check_widths(self, used: Collection[int] | None = None) -> None:
+        """Refuse a row that has too few or too many cells, if its line is ``used`` (default: all are)."""
+        for line, n_cells in self.ragged:
+            if used is None or line in used:
+                raise self.error(
+                    f"this row has {n_cells} cells, but the header has {len(self.header)}. Give every row one cell "
+                    "for each column, with n/a for missing values.",
+                    line,
+                )
 
     def labels(self, column: str) -> pd.Series:
         """A column as text. Only ``n/a`` and empty cells are missing, so ``None`` and ``1`` are labels."""
@@ -78,32 +134,33 @@ class Table:
             [np.nan if cell.casefold() in _NO_LABEL else cell for cell in text.tolist()], text.index, object
         )
 
-    def numbers(self, column: str) -> pd.Series:
-        """A column as floats, with NaN where it is missing. Any other cell that is no number is an error."""
+    def numbers(self, column: str, used: Collection[int] | None = None) -> pd.Series:
+        """A column as floats, or NaN. Text that is no number is an error in the ``used`` lines (default: all)."""
         text = self._column(column)
         if self.separator != ";" and _PLAIN_NUMBERS.fullmatch("\n".join(cells := text.tolist())):
             with suppress(ValueError):
                 values = np.array([np.nan if cell == "n/a" else float(cell) for cell in cells])
                 if not np.isinf(values).any():
                     return pd.Series(values, text.index)
+        checked = True if used is None else text.index.isin(used)
         plain = text.str.replace("\N{MINUS SIGN}", "-")
         commas = plain.str.fullmatch(_COMMA_NUMBER)
         if commas.any() or self.separator == ";":
             marked = commas | plain.str.fullmatch(_POINT_NUMBER)
             doubtful = marked & (commas != self._decimal_comma)
-            if doubtful.any():
+            if (refused := doubtful & checked).any():
                 raise self.error(
-                    f"'{text[doubtful].iloc[0]}' in column '{column}' could hold a decimal mark or a thousands "
+                    f"'{text[refused].iloc[0]}' in column '{column}' could hold a decimal mark or a thousands "
                     "separator. Write all numbers with a decimal point and no separator.",
-                    doubtful,
+                    refused,
                 )
-            plain = plain.str.replace(",", ".")
+            plain = plain.str.replace(",", ".").mask(doubtful)
         numbers = pd.to_numeric(plain, errors="coerce").astype(float)
-        bad = ~np.isfinite(numbers) & ~text.str.casefold().isin(_NO_NUMBER)
+        bad = ~np.isfinite(numbers) & ~text.str.casefold().isin(_NO_NUMBER) & checked
         if bad.any():
             problem = f"'{text[bad].iloc[0]}' in column '{column}' is not a number. Write a plain number or n/a."
             raise self.error(problem, bad)
-        return numbers
+        return numbers.where(np.isfinite(numbers))
 
     def complete_numbers(self, column: str) -> pd.Series:
         """A column as floats, of which none may be missing."""
@@ -140,31 +197,25 @@ class Table:
         return pd.Series([row[place].strip() for row in self.rows], self.lines, object)
 
 
-def read_table(path: Path | str, required: Sequence[str] = ()) -> Table:
-    """Read a UTF-8 table, whose header must hold the ``required`` columns."""
+def read_table(path: Path | str, required: Sequence[str] = (), *, allow_ragged: bool = False) -> Table:
+    """Read a UTF-8 table, whose header must hold the ``required`` columns.
+
+    With ``allow_ragged``, it is for the caller to ``check_widths`` of the rows that it uses.
+    """
     path = Path(path)
-    text = read_text(path)
-    lines = [line for line in text.split("\n") if line.strip()]
-    separator = next((mark for mark in "\t;, " if 2 * sum(mark in line for line in lines) > len(lines)), "\t")
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        numbered = [(reader.line_num, row) for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotation marks.") from None
-    rows = [(line, row) for line, row in numbered if any(map(str.strip, row))]
+    separator, rows = split_rows(read_text(path), path)
     if not rows:
         raise InputError(f"{path} is empty. It needs a header, then one row for each entry.")
 
     start = _header_index([row for _, row in rows], required)
-    header, body = [*map(str.strip, rows[start][1])], rows[start + 1 :]
+    header = [cell.strip() for cell in rows[start][1]]
+    body = rows[start + 1 :]
     width = max(index for index, name in enumerate(header) if name) + 1
-    for line, row in body:
-        if len(row) < width or any(map(str.strip, row[len(header) :])):
-            raise InputError(
-                f"{path}, line {line}: this row has {len(row)} cells, but the header has {width}. "
-                "Give every row one cell for each column, with n/a for missing values."
-            )
-    table = Table(path, header[:width], [row for _, row in body], pd.Index([line for line, _ in body]), separator)
+    ragged = [(line, len(row)) for line, row in body if len(row) < width or any(map(str.strip, row[len(header) :]))]
+    cells = [row + [""] * (width - len(row)) for _, row in body]
+    table = Table(path, header[:width], cells, pd.Index([line for line, _ in body]), separator, tuple(ragged))
+    if not allow_ragged:
+        table.check_widths()
     for column in required:
         table.labels(column)
     return table
@@ -176,6 +227,6 @@ def _header_index(rows: list[list[str]], required: Sequence[str]) -> int:
     for index, row in enumerate(rows if wanted else ()):
         if wanted <= {column_key(cell) for cell in row}:
             return index
-    filled = [sum(map(bool, map(str.strip, row))) for row in rows[:_ROWS_JUDGED]]
+    filled = [sum(map(bool, map(str.strip, row))) for row in rows[:ROWS_JUDGED]]
     usual = median_high(filled)
     return next(index for index, count in enumerate(filled) if count >= usual)

@@ -37,9 +37,9 @@ def read_json(path: Path, *, unique_keys: bool = False) -> dict[str, Any]:
     """A JSON file that holds one object. With ``unique_keys``, a key may not silently replace its twin."""
 
     def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in Counter(key for key, _ in pairs).most_common(1):
-            if count > 1:
-                raise InputError(f"{path}: the key '{key}' is given twice in one object. Remove one.")
+        counts = Counter(key for key, _ in pairs)
+        if repeated := [key for key, count in counts.items() if count > 1]:
+            raise InputError(f"{path}: the key '{repeated[0]}' is given twice in one object. Remove one.")
         return dict(pairs)
 
     try:

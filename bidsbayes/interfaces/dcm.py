@@ -11,6 +11,7 @@ from bidsbayes.analyses.dcm.regions import extract_regions
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.dcm import DcmFit, load_models
 from bidsbayes.inputs.choices import DEFAULT_DRAWS
+from bidsbayes.inputs.model import EventRules
 from bidsbayes.interfaces.base import Step, StepInputSpec
 
 
@@ -52,6 +53,7 @@ class _FitDcmInputSpec(StepInputSpec):
     model_file = File(exists=True, mandatory=True, desc="a TOML model space")
     timeseries_files = InputMultiObject(File(exists=True), mandatory=True, desc="one table for each run")
     events_files = InputMultiObject(File(exists=True))
+    event_rules = traits.Dict(usedefault=True, desc="how they are read, such as event_units and missing_duration")
     confounds_files = InputMultiObject(File(exists=True))
     tr = _per_run("in seconds", usedefault=True)
     delays = _per_run("in seconds", usedefault=True)
@@ -81,7 +83,8 @@ class FitDcm(Step):
         series, events, confounds = (
             [*map(Path, paths or [])] for paths in (given.timeseries_files, given.events_files, given.confounds_files)
         )
-        data = read_runs(models[0].regions, series, events, confounds, given.get())
+        rules = EventRules.checked(**given.event_rules)
+        data = read_runs(models[0].regions, series, events, confounds, given.get(), rules=rules, models=models)
         options = {name: getattr(given, name) for name in ("conventions", "inference", "n_draws", "seed")}
         return _written(fit_models([(model, data) for model in models], **options, n_threads=given.num_threads), folder)
 

@@ -53,7 +53,7 @@ def _plain(value: Any) -> Any:
 
 def _columns(events: pd.DataFrame) -> dict[str, np.ndarray]:
     """Only what a model can read, so that responses and other columns of the events stay where they were."""
-    names = ["onset", "duration"] if is_events(events) else events.columns
+    names = events.filter(["onset", "duration", "modulation"]).columns if is_events(events) else events.columns
     columns = {str(name): pd.to_numeric(events[name], errors="coerce").to_numpy(float) for name in names}
     if is_events(events):
         columns["trial_type"] = np.array([*map(str, events["trial_type"])], str)

@@ -10,6 +10,9 @@ from pathlib import Path
 # Runs that differ only in these are independent scans of one task, and are pooled.
 POOLED_ENTITIES = ("run", "dir", "acq")
 _LONGEST_LABEL = 48
+# A hyphen between two words, or a mark between two spaces, is no sign.
+_PLUS = re.compile(r"(?<!\s)\+|\+(?!\s)")
+_MINUS = re.compile(r"(?<![^\W_])(?<![\s-])-(?!-)|(?<=\s)-(?![\s-])|(?<=[^\W_])-(?![^\W_]|-)")
 
 
 def entities_of(path: Path | str) -> dict[str, str]:
@@ -39,7 +42,7 @@ def describes(general: Mapping[str, str], specific: Mapping[str, str]) -> bool:
 def file_labels(names: Iterable[str], taken: Mapping[str, str] | None = None) -> dict[str, str]:
     """A short alphanumeric label for each name, distinct even where file names ignore letter case.
 
-    Names in ``taken`` keep the labels that they have there.
+    Signs are spelt out, so ``CS+`` is ``CSPlus``. Names in ``taken`` keep the labels that they have there.
     """
     labels = dict(taken or {})
     plain = {name: _camel_case(name) for name in names if name not in labels}
@@ -54,6 +57,8 @@ def file_labels(names: Iterable[str], taken: Mapping[str, str] | None = None) ->
 
 
 def _camel_case(name: str) -> str:
-    unaccented = "".join(mark for mark in unicodedata.normalize("NFKD", name) if not unicodedata.combining(mark))
+    spelt = _MINUS.sub(" minus ", name.replace("\N{MINUS SIGN}", "-"))
+    spelt = _PLUS.sub(" plus ", spelt)
+    unaccented = "".join(mark for mark in unicodedata.normalize("NFKD", spelt) if not unicodedata.combining(mark))
     first, *rest = re.findall("[A-Za-z0-9]+", unaccented) or [""]
     return (first + "".join(word[0].upper() + word[1:] for word in rest))[:_LONGEST_LABEL]

@@ -14,17 +14,17 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
 
     ``settings`` are fields of ``RunSettings``, such as ``prior`` and ``censor_fd``.
     """
-    flags, conditions = flags or RunModel(), f"{TRIAL_TYPE}*"
+    flags = flags or RunModel()
+    conditions = f"{TRIAL_TYPE}*"
     confounds = [name for item in flags.confounds for name in CONFOUND_SETS.get(item.casefold(), (item,))]
-    renamed = [{"Name": "Copy", "Input": flags.condition_column, "Output": "trial_type"}] * bool(flags.condition_column)
+    instructions = [{"Name": "Factor", "Input": "trial_type"}]
+    if flags.condition_column:
+        instructions.insert(0, {"Name": "Copy", "Input": flags.condition_column, "Output": "trial_type"})
     run = {
         "Level": "Run",
         "Name": "run",
         "GroupBy": ["run", "session", "subject"],
-        "Transformations": {
-            "Transformer": "pybids-transforms-v1",
-            "Instructions": [*renamed, {"Name": "Factor", "Input": "trial_type"}],
-        },
+        "Transformations": {"Transformer": "pybids-transforms-v1", "Instructions": instructions},
         "Model": {
             "Type": "glm",
             "X": [conditions, *dict.fromkeys(confounds), 1],
@@ -46,7 +46,7 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
 
 def with_contrasts(model: StatsModel, contrasts: Mapping[str, Mapping[str, float]]) -> StatsModel:
     """Add t contrasts to the Run node, from weights by the names that results use."""
-    prefix = TRIAL_TYPE * model.settings.short_names
+    prefix = TRIAL_TYPE if model.settings.short_names else ""
     added = [
         NodeContrast(
             Name=name,

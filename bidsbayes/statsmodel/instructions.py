@@ -17,9 +17,9 @@ from bidsbayes.glm.observer import ideal_observer
 from bidsbayes.inputs.description import Description
 from bidsbayes.inputs.errors import InputError, naming, suggest
 from bidsbayes.inputs.events import check_spellings
-from bidsbayes.inputs.tables import column_key
+from bidsbayes.inputs.tables import column_key, label_of
 from bidsbayes.statsmodel.query import selected_rows
-from bidsbayes.statsmodel.variables import Namespace, Variable, label_of
+from bidsbayes.statsmodel.variables import Namespace, Variable
 
 
 def _as_names(given: Any) -> Any:
@@ -119,7 +119,7 @@ class _Factor(Instruction):
             return levels
         reference = next(iter(levels.values())).values if self.RefLevel is None else variable.equals(self.RefLevel)
         others = {key: level for key, level in levels.items() if not (level.values * reference).any()}
-        share = (self.Constraint == "mean_zero") / max(len(others), 1)
+        share = 1 / max(len(others), 1) if self.Constraint == "mean_zero" else 0
         return {key: level.holding(level.values - share * reference) for key, level in others.items()}
 
 
@@ -200,7 +200,7 @@ class _Demean(Instruction):
 
 def _centred(values: pd.Series) -> pd.Series:
     """Rounding must not turn a constant into a regressor."""
-    return (values - values.mean()) * (values.nunique() > 1)
+    return values - values.mean() if values.nunique() > 1 else 0 * values
 
 
 class _Scale(_Demean):
@@ -225,8 +225,8 @@ class _Threshold(Instruction):
     Signed: bool = True
 
     def changed(self, variable: Variable, space: Namespace) -> pd.Series:
-        values, limit = variable.numbers(), self.Threshold
-        values, limit = (values, limit) if self.Signed else (values.abs(), abs(limit))
+        values = variable.numbers() if self.Signed else variable.numbers().abs()
+        limit = self.Threshold if self.Signed else abs(self.Threshold)
         kept = values >= limit if self.Above else values <= limit
         return kept * (0 * values + 1 if self.Binarize else values)
 
@@ -286,7 +286,11 @@ class _Convolve(Instruction):
     FirDelays: Delays = ()
 
     def results(self, name: str, variable: Variable, output: str, space: Namespace) -> dict[str, Variable]:
-        response = self.Model + " + derivative" * self.Derivative + " + dispersion" * self.Dispersion
+        response: str = self.Model
+        if self.Derivative:
+            response += " + derivative"
+        if self.Dispersion:
+            response += " + dispersion"
         return {output + ending: made for ending, made in space.convolve(name, response, self.FirDelays).items()}
 
 
@@ -299,7 +303,7 @@ class _IdealObserver(Instruction):
     def results(self, name: str, variable: Variable, output: str, space: Namespace) -> dict[str, Variable]:
         if variable.timing is None:
             raise InputError("an observer needs events.")
-        check_spellings(variable.labels().dropna(), "Its levels")
+        check_spellings(variable.labels().dropna(), "Its levels", name)
         sequence = variable.labels()[variable.timing["onset"].sort_values(kind="stable").index].dropna()
         measures = ideal_observer(sequence.tolist(), self.HalfLife or np.inf, self.Levels).set_axis(sequence.index)
         return {
@@ -353,22 +357,30 @@ class _Sum(_Joining):
 _KINDS: dict[str, type[Instruction]] = {
     kind.__name__[1:]: kind
     for kind in (
-        *(
-            _And,
-            _Assign,
-            _Convolve,
-            _Copy,
-            _Delete,
-            _Demean,
-            _DropNA,
-            _Factor,
-            _Filter,
-            _IdealObserver,
-            _Lag,
-            _Not,
-            _Or,
-        ),
-        *(_Orthogonalize, _Power, _Product, _Rename, _Replace, _Scale, _Select, _Split, _Sum, _Threshold, _ToDense),
+        _And,
+        _Assign,
+        _Convolve,
+        _Copy,
+        _Delete,
+        _Demean,
+        _DropNA,
+        _Factor,
+        _Filter,
+        _IdealObserver,
+        _Lag,
+        _Not,
+        _Or,
+        _Orthogonalize,
+        _Power,
+        _Product,
+        _Rename,
+        _Replace,
+        _Scale,
+        _Select,
+        _Split,
+        _Sum,
+        _Threshold,
+        _ToDense,
     )
 }
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bidsbayes.statsmodel.variables import matches
+from bidsbayes.inputs.tables import matches
 
 # Each effect that is not a plain condition, with the sd of its amplitudes, or None if that is not known.
 ModulatorSds = Mapping[str, float | None]
@@ -55,7 +55,9 @@ def recorded_sds(record: Mapping[str, Any]) -> ModulatorSds:
 def _is_condition(name: str, steps: Sequence[Mapping[str, Any]], design: Mapping[str, Any]) -> bool:
     """Follow a variable back through the transformations, to a level of a column or to a logical operation."""
     for number, step in reversed(list(enumerate(steps))):
-        kind, inputs, outputs = step["Name"].lower(), step["Input"], step.get("Output") or step["Input"]
+        kind = step["Name"].lower()
+        inputs = step["Input"]
+        outputs = step.get("Output") or inputs
         if not any(matches(output, name) for output in outputs):
             continue
         if kind in _MAKE_CONDITIONS or (kind == "threshold" and step["Binarize"]):

@@ -12,18 +12,18 @@ import pandas as pd
 from bidsbayes.glm.design import DERIVATIVES, Design, assemble_design, boxcars, regressors
 from bidsbayes.inputs.confounds import ConfoundsTable, is_spike
 from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, listing, suggest
-from bidsbayes.inputs.events import EventsTable
-from bidsbayes.inputs.tables import column_key
+from bidsbayes.inputs.events import MODULATION, EventsTable
+from bidsbayes.inputs.tables import column_key, matches
 from bidsbayes.statsmodel.instructions import transform
 from bidsbayes.statsmodel.schema import TRIAL_TYPE, StatsModel
-from bidsbayes.statsmodel.variables import INTERCEPT, Namespace, Variable, matches
+from bidsbayes.statsmodel.variables import INTERCEPT, Namespace, Variable
 
 _Trials = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class ModelledRun:
-    """A design, with the events and amplitudes of each effect, and the model's levels that the run does not have."""
+    """A design, with the events and amplitudes of each effect, and the levels and wildcards that the run lacks."""
 
     design: Design
     censored: np.ndarray
@@ -32,17 +32,22 @@ class ModelledRun:
     high_pass: float
     absent: set[tuple[str, str]]
     amplitudes: dict[str, np.ndarray | None]
+    unmatched: list[str]
 
 
 @dataclass(eq=False, kw_only=True)
 class _RunSpace(Namespace):
-    """Events, which are convolved or sampled when they must meet scans, and confounds."""
+    """Events, which are convolved or sampled when they must meet scans, and confounds.
+
+    If it is ``modulated``, the events' ``modulation`` column gives the heights of their conditions.
+    """
 
     events: EventsTable
     confounds: ConfoundsTable | None
     times: np.ndarray
     step: float
     kept: np.ndarray
+    modulated: bool
     used: list[pd.DataFrame] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> Variable:
@@ -61,6 +66,8 @@ class _RunSpace(Namespace):
     def matching(self, pattern: str) -> list[str]:
         """A wildcard that is meant for confounds must not catch the events' own columns."""
         names = super().matching(pattern)
+        if self.confounds:
+            names += self.confounds.renamed_matching(pattern)
         raw = [name for name in names if name not in self.made and name in self.events.table]
         return names if all(name in raw or name in self.made for name in names) else [n for n in names if n not in raw]
 
@@ -68,15 +75,23 @@ class _RunSpace(Namespace):
         variables = super().aligned(names)
         return variables if all(one.timing is not None for one in variables) else [*map(self.sampled, names)]
 
-    def _trials(self, name: str) -> tuple[pd.DataFrame, _Trials]:
-        """The events that a variable has, and their onsets, durations and amplitudes."""
+    def _with_heights(self, name: str) -> Variable:
         variable = self[name]
+        if not (self.modulated and name.startswith(TRIAL_TYPE) and variable.timing is not None):
+            return variable
+        numbers = variable.numbers()
+        own = numbers.index[numbers.fillna(0) != 0]
+        return variable.holding(numbers * self.events.heights(own, name.removeprefix(TRIAL_TYPE)))
+
+    def _trials(self, name: str, variable: Variable) -> tuple[pd.DataFrame, _Trials]:
+        """The events that a variable has, and their onsets, durations and amplitudes."""
         assert variable.timing is not None
-        amplitudes = variable.numbers().to_numpy()
-        active = np.nan_to_num(amplitudes) != 0
-        self.used.append(timing := self.events.complete(variable.timing[active], name.removeprefix(TRIAL_TYPE)))
+        numbers = variable.numbers()
+        active = np.nan_to_num(numbers.to_numpy()) != 0
+        timing, amplitudes = self.events.trials(variable.timing[active], numbers, name.removeprefix(TRIAL_TYPE))
+        self.used.append(timing)
         onsets, durations = timing.to_numpy().T
-        return timing, (onsets, durations, amplitudes[active])
+        return timing, (onsets, durations, amplitudes)
 
     def _amplitudes(self, variable: Variable) -> np.ndarray | None:
         """Of the events that a variable is about: it is zero throughout the trial types that it leaves alone."""
@@ -89,16 +104,18 @@ class _RunSpace(Namespace):
         return numbers[types.isin(types[numbers != 0])].to_numpy()
 
     def convolve(self, name: str, response: str, delays: Sequence[int]) -> dict[str, Variable]:
-        variable = self[name]
+        variable = self._with_heights(name)
         if variable.convolved:
             raise InputError("it would be convolved twice. Use Convolve or Model.HRF, not both.")
         trials: _Trials
         if variable.timing is None:
-            events, heights = variable.events, variable.numbers().fillna(0).to_numpy()
+            events = variable.events
+            heights = variable.numbers().fillna(0).to_numpy()
             trials = (self.times - self.step / 2, np.full(len(heights), self.step), heights)
         else:
-            events, trials = self._trials(name)
-        made, amplitudes = regressors(*trials, self.times, response, delays, self.kept), self._amplitudes(variable)
+            events, trials = self._trials(name, variable)
+        made = regressors(*trials, self.times, response, delays, self.kept)
+        amplitudes = self._amplitudes(variable)
         return {
             ending: Variable(
                 pd.Series(column),
@@ -111,28 +128,61 @@ class _RunSpace(Namespace):
         }
 
     def sampled(self, name: str) -> Variable:
-        if self[name].timing is None:
-            return self[name]
-        events, trials = self._trials(name)
-        return Variable(pd.Series(boxcars(*trials, self.times)), events=events, amplitudes=self._amplitudes(self[name]))
+        variable = self._with_heights(name)
+        if variable.timing is None:
+            return variable
+        events, trials = self._trials(name, variable)
+        return Variable(pd.Series(boxcars(*trials, self.times)), events=events, amplitudes=self._amplitudes(variable))
+
+
+def _run_space(
+    model: StatsModel, events: EventsTable, confounds: ConfoundsTable | None, times: np.ndarray, kept: np.ndarray
+) -> _RunSpace:
+    step = float(times[1] - times[0])
+    events = events.following(model.settings, step)
+    named = [*model.run.Model.X, *(name for instruction in model.run.instructions for name in instruction.Input)]
+    unnamed = events.is_modulated and MODULATION not in map(column_key, named)
+    space = _RunSpace(
+        {},
+        pd.RangeIndex(len(times)),
+        events=events,
+        confounds=confounds,
+        times=times,
+        step=step,
+        kept=kept,
+        modulated=unnamed and model.settings.short_names,
+    )
+    if unnamed and not space.modulated:
+        space.notes.append(f"The model does not name the events' column '{MODULATION}', so it is not used.")
+    space.columns = _columns(model, space)
+    return space
 
 
 def design_run(
-    model: StatsModel, events: EventsTable, confounds: ConfoundsTable | None, times: np.ndarray
+    model: StatsModel,
+    events: EventsTable,
+    confounds: ConfoundsTable | None,
+    times: np.ndarray,
+    *,
+    header_time: float | None = None,
 ) -> ModelledRun:
-    """Variables that come from events, or that a contrast names, are effects. The rest of ``X`` is nuisance."""
-    node, step = model.run, float(times[1] - times[0])
+    """Variables that come from events, or that a contrast names, are effects. The rest of ``X`` is nuisance.
+
+    ``header_time`` is the repetition time in the image's header, if that is not the one of the scans' ``times``.
+    """
+    node = model.run
     censored = np.zeros(len(times), bool) if confounds is None else confounds.censored(model.settings.censor_fd)
     if confounds is None and model.settings.censor_fd is not None:
         raise MissingInputError("censoring needs the run's confounds file. Restore it, or give no --censor-fd.")
-    space = _RunSpace(
-        {}, pd.RangeIndex(len(times)), events=events, confounds=confounds, times=times, step=step, kept=~censored
-    )
-    space.columns = _columns(model, space)
+    space = _run_space(model, events, confounds, times, ~censored)
     transform(node.instructions, space)
     variables = _predictors(model, space)
+    step = space.step
+    space.events.check_times(space.used, len(times) * step, step, header_time)
 
-    named, effects, nuisance = node.named, {}, {}
+    named = node.named
+    effects = {}
+    nuisance = {}
     for name, variable in variables.items():
         column = variable.numbers().fillna(0).to_numpy()
         if variable.effect or name in named:
@@ -142,16 +192,16 @@ def design_run(
         else:
             nuisance[model.effect_name(name)] = column
     rate = node.Model.Options and node.Model.Options.HighPassFilterCutoffHz
-    high_pass, notes = (
-        round(1 / rate, 9) if rate else 0,
-        [note for note in space.notes if len(events.table) or TRIAL_TYPE not in note],
-    )
+    high_pass = round(1 / rate, 9) if rate else 0
+    notes = [note for note in space.notes if len(events.table) or TRIAL_TYPE not in note]
     if any(column_key(name).startswith("cosine") for name in nuisance):
         high_pass = 0
         notes.append("The confounds' own cosines remove the drift, so no others are added.")
     elif rate is None:
         notes.append("The model has no Options.HighPassFilterCutoffHz and no cosines, so no drift is removed.")
-    notes += events.notes_on(space.used, len(times) * step) + (confounds.notes if confounds else [])
+    notes += space.events.notes_on(space.used, len(times) * step)
+    if confounds:
+        notes += confounds.notes
 
     design = assemble_design(effects, nuisance, step, high_pass, censored, at_rest=events.table.path == Path())
     return ModelledRun(
@@ -162,14 +212,14 @@ def design_run(
         high_pass,
         space.absent,
         _amplitudes_of(model, variables),
+        space.unmatched,
     )
 
 
 def event_amplitudes(model: StatsModel, events: EventsTable) -> dict[str, np.ndarray | None]:
     """The amplitudes of the effects that a run's events alone give. Whatever needs its scans is left out."""
-    times, variables = 2.0 * np.arange(2), dict[str, Variable]()
-    space = _RunSpace({}, pd.RangeIndex(2), events=events, confounds=None, times=times, step=2, kept=np.ones(2, bool))
-    space.columns = _columns(model, space)
+    space = _run_space(model, events, None, 2.0 * np.arange(2), np.ones(2, bool))
+    variables: dict[str, Variable] = {}
     for instruction in model.run.instructions:
         with suppress(InputError):
             instruction.apply(space)
@@ -184,7 +234,9 @@ def _amplitudes_of(model: StatsModel, variables: dict[str, Variable]) -> dict[st
 
 
 def _columns(model: StatsModel, space: _RunSpace) -> dict[str, partial[Variable]]:
-    table, timing, confounds = space.events.table, space.events.timing, space.confounds
+    table = space.events.table
+    timing = space.events.timing
+    confounds = space.confounds
 
     def of_events(name: str) -> Variable:
         if confounds and name in confounds.table and name in model.run.Model.X:
@@ -204,8 +256,13 @@ def _columns(model: StatsModel, space: _RunSpace) -> dict[str, partial[Variable]
 
 def _predictors(model: StatsModel, space: _RunSpace) -> dict[str, Variable]:
     """The columns of ``X``, at each scan. The faults of all of them are raised together."""
-    variables, faults = dict[str, Variable](), Faults()
-    for name in space.expand(model.run.Model.X):
+    names = model.run.Model.X
+    if space.confounds:
+        components = space.confounds.components_by_mask([name for name in names if name not in model.run.named])
+        names = tuple(components.get(name, name) for name in names)
+    variables: dict[str, Variable] = {}
+    faults = Faults()
+    for name in space.expand(names):
         with faults.collected():
             variables |= _predictor(model, space, name)
     faults.check()
@@ -222,5 +279,6 @@ def _predictor(model: StatsModel, space: _RunSpace, name: str) -> dict[str, Vari
         return {name + ending: variable for ending, variable in made.items()}
     if name == INTERCEPT:
         return {}
-    space.notes += [f"'{name}' is not convolved with a response."] * (space[name].timing is not None)
+    if space[name].timing is not None:
+        space.notes.append(f"'{name}' is not convolved with a response.")
     return {name: space.sampled(name)}

@@ -13,9 +13,10 @@ from pydantic import BeforeValidator, Field, PlainSerializer, SerializeAsAny, mo
 from bidsbayes.inputs.choices import MAX_COLUMNS, MAX_NODES
 from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.model import DatasetSettings, RunSettings
+from bidsbayes.inputs.tables import matches
 from bidsbayes.inputs.text import read_json
 from bidsbayes.statsmodel.instructions import Delays, Instruction, Lower, Names, Part, parse_instruction
-from bidsbayes.statsmodel.variables import INTERCEPT, matches
+from bidsbayes.statsmodel.variables import INTERCEPT
 
 LEVELS = ("Run", "Session", "Subject", "Dataset")
 US = "bidsbayes"
@@ -142,11 +143,14 @@ class Node(Part):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        model, run = self.Model, self.Level == "Run"
-        misplaced = {"Formula": run and model.Formula} | {
-            key: not run and getattr(model, key) for key in ("HRF", "Options")
+        model = self.Model
+        run = self.Level == "Run"
+        misplaced = {
+            "Formula": run and model.Formula,
+            "HRF": not run and model.HRF,
+            "Options": not run and model.Options,
+            f"Software.{US}": self.Level in LEVELS[1:3] and US in model.Software,
         }
-        misplaced[f"Software.{US}"] = self.Level in LEVELS[1:3] and US in model.Software
         if keys := [f"Model.{key}" for key, found in misplaced.items() if found]:
             raise ValueError(f"{listing(keys)} is not implemented for a {self.Level} node. Remove it.")
         for name in model.Software:
@@ -187,7 +191,8 @@ class Node(Part):
 
     def contrasts(self, variables: list[str]) -> list[NodeContrast]:
         """Its dummy contrasts, which are by default of all these variables, and then its others."""
-        dummies, names = self.DummyContrasts or _Dummies(Contrasts=() if self.Contrasts else None), []
+        dummies = self.DummyContrasts or _Dummies(Contrasts=() if self.Contrasts else None)
+        names = []
         given = dummies.Conditions if dummies.Contrasts is None else dummies.Contrasts
         for name in ["*"] if given is None else given:
             names += [known for known in variables if matches(name, known)] if "*" in name else [name]
@@ -226,8 +231,9 @@ class StatsModel(Part):
         if len(levels) < len(self.Nodes):
             raise ValueError("two nodes have the same Name. Rename one.")
         for edge in self.edges:
-            for name in {edge.Source, edge.Destination} - set(levels):
-                raise ValueError(f"an edge names no node '{name}'. {suggest(name, levels)}")
+            for name in (edge.Source, edge.Destination):
+                if name not in levels:
+                    raise ValueError(f"an edge names no node '{name}'. {suggest(name, levels)}")
             if levels[edge.Source] >= levels[edge.Destination]:
                 raise ValueError(f"the edge from '{edge.Source}' to '{edge.Destination}' must go to a higher level.")
         ends = [edge.Destination for edge in self.edges]
@@ -292,7 +298,7 @@ class StatsModel(Part):
         model["HighPassFilterCutoffHz"] = self.run.Model.Options and self.run.Model.Options.HighPassFilterCutoffHz
         steps = [step.model_dump(mode="json", exclude={"Description"}) for step in self.run.instructions]
         own = self.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "short_names"})
-        return {"Transformations": steps, **model, **own}
+        return {"Transformations": steps, **model, **own, **self.settings.event_changes}
 
 
 def read_stats_model(path: Path) -> StatsModel:

@@ -9,10 +9,10 @@ import pandas as pd
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.inputs.errors import InputError, naming, suggest
 from bidsbayes.inputs.formula import MEAN, FormulaDesign, formula_columns
-from bidsbayes.inputs.tables import column_key
+from bidsbayes.inputs.tables import column_key, same_label
 from bidsbayes.statsmodel.instructions import transform
 from bidsbayes.statsmodel.schema import Edge, Node, NodeContrast
-from bidsbayes.statsmodel.variables import INTERCEPT, Namespace, Variable, same_label
+from bidsbayes.statsmodel.variables import INTERCEPT, Namespace, Variable
 
 # The names that models give to entities, where file names have others.
 SHORT_ENTITIES = {"subject": "sub", "session": "ses", "acquisition": "acq", "direction": "dir"}
@@ -27,7 +27,7 @@ def design_of(node: Node, known: Sequence[str], column: Callable[[str], Sequence
     space = Namespace({name: partial(variable, name) for name in known}, pd.RangeIndex(n_rows))
     transform(node.instructions, space)
     if node.Model.Formula:
-        return formula_columns(node.Model.Formula, lambda name: space[name].values, space.index)
+        return formula_columns(node.Model.Formula, lambda name: space[name].values, space.index, space.names())
     columns = {}
     for name in space.expand(node.Model.X):
         found = space[name]
@@ -47,7 +47,8 @@ def node_design(node: Node, matrix: pd.DataFrame) -> FormulaDesign:
 
 def rows_of(contrast: NodeContrast, columns: Sequence[str]) -> np.ndarray:
     """A contrast's ``(Q, P)`` weights on a design's columns."""
-    plain, rows = [name.replace("[T.", "[") for name in columns], np.zeros((len(contrast.Weights), len(columns)))
+    plain = [name.replace("[T.", "[") for name in columns]
+    rows = np.zeros((len(contrast.Weights), len(columns)))
     for name, weights in contrast.used.items():
         if (key := name.replace("[T.", "[")) not in plain:
             raise InputError(f"the contrast '{contrast.Name}' names no column '{name}'. {suggest(name, columns)}")

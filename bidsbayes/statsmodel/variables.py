@@ -1,17 +1,15 @@
 """The variables that a node's transformations and design can name."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 
 from bidsbayes.inputs.errors import InputError, suggest
 from bidsbayes.inputs.events import check_spellings
-from bidsbayes.inputs.tables import column_key
+from bidsbayes.inputs.tables import column_key, column_matches, label_of, matches, same_label
 
 INTERCEPT = "1"
 MAX_VARIABLES = 5000
@@ -27,14 +25,14 @@ class Variable:
     timing : each row's ``onset`` and ``duration``, if the rows are events
     events : the timing of the events that a regressor was made from
     amplitudes : of those events, while the regressor is still in their unit
-    parse : reads a file's labels as numbers, with errors that name the line
+    parse : reads a file's labels as numbers, with errors for the given lines
     effect : whether a contrast may be wanted of it, unlike a confound or a derivative
     """
 
     values: pd.Series
     timing: pd.DataFrame | None = None
     events: pd.DataFrame | None = None
-    parse: Callable[[], pd.Series] | None = None
+    parse: Callable[[pd.Index], pd.Series] | None = None
     effect: bool = True
     convolved: bool = False
     amplitudes: np.ndarray | None = None
@@ -44,10 +42,13 @@ class Variable:
         if self.values.dtype == float:
             return self.values
         if self.parse:
-            return self.parse().where(self.values.notna())
+            return self.parse(self.values.dropna().index).where(self.values.notna())
         numbers = pd.to_numeric(self.values, errors="coerce").astype(float)
-        for label in self.values[numbers.isna() & self.values.notna()].head(1):
-            raise InputError(f"it holds labels such as '{label}', not numbers. Use Factor, or name one of its levels.")
+        labels = self.values[numbers.isna() & self.values.notna()]
+        if len(labels):
+            raise InputError(
+                f"it holds labels such as '{labels.iloc[0]}', not numbers. Use Factor, or name one of its levels."
+            )
         return numbers
 
     def labels(self) -> pd.Series:
@@ -58,36 +59,20 @@ class Variable:
         """Other values for the same rows."""
         return replace(self, values=values, parse=None, amplitudes=None)
 
-    def equals(self, level: object) -> pd.Series:
+    def equals(self, level: object, column: str = "COLUMN") -> pd.Series:
         """One where the value is this label or number, and zero where it is another."""
-        labels, wanted = self.labels(), label_of(level)
+        labels = self.labels()
+        wanted = label_of(level)
         present = labels.dropna().unique()
-        check_spellings([wanted, *(label for label in present if label.casefold() == wanted.casefold())], "Its levels")
+        alike = [label for label in present if label.casefold() == wanted.casefold()]
+        check_spellings([wanted, *alike], "Its levels", column)
         same = [wanted] if wanted in present else [label for label in present if same_label(label, wanted)]
         return labels.isin(same).astype(float).where(labels.notna())
-
-
-def label_of(value: object) -> str:
-    """A cell, or a value from a model file, as a level's name."""
-    return f"{value:.15g}" if isinstance(value, float) else unicodedata.normalize("NFC", str(value))
-
-
-def same_label(first: object, second: object) -> bool:
-    """Whether two labels are one, as ``1``, ``01`` and ``1.0`` are."""
-    try:
-        return label_of(first) == label_of(second) or float(label_of(first)) == float(label_of(second))
-    except ValueError:
-        return False
 
 
 def is_pattern(name: str) -> bool:
     """Whether a name holds wildcards."""
     return "*" in name or "?" in name
-
-
-def matches(pattern: str, name: str) -> bool:
-    """Only ``*`` and ``?`` are wildcards, since names may hold brackets."""
-    return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 @dataclass(eq=False)
@@ -98,6 +83,7 @@ class Namespace:
     ----------
     columns : a reader for each column's name
     absent : the variables and levels that were named, and that these rows do not have
+    unmatched : the wildcards that matched nothing
     """
 
     columns: Mapping[str, Callable[[], Variable]]
@@ -106,6 +92,7 @@ class Namespace:
     hidden: set[str] = field(default_factory=set)
     families: dict[str, Variable] = field(default_factory=dict)
     absent: set[tuple[str, str]] = field(default_factory=set)
+    unmatched: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     factored: set[str] = field(default_factory=set)
 
@@ -141,13 +128,17 @@ class Namespace:
                 if column_key(other) == column_key(name) and "." not in other:
                     return self.find(other)
         for mark in reversed(list(re.finditer(r"\.|\s*==\s*|\[", name))):
-            start, level = name[: mark.start()], name[mark.end() :].removesuffix("]" * (mark[0] == "["))
+            start = name[: mark.start()]
+            level = name[mark.end() :]
+            if mark[0] == "[":
+                level = level.removesuffix("]")
             if start in self.families:
                 return self.families[start]
             plain = not re.search(r"\.|==|\[", start) or start in self.made or start in self.columns
             if plain and (whole := self.find(start)):
-                values = whole.equals(level)
-                self.absent |= set() if values.any() else {(start, level)}
+                values = whole.equals(level, start)
+                if not values.any():
+                    self.absent.add((start, level))
                 return whole.holding(values)
         return None
 
@@ -155,6 +146,9 @@ class Namespace:
         """Names, with wildcards spelt out. A wildcard may match nothing."""
         found: list[str] = []
         for name in names:
+            if "[" in name and not is_pattern(name) and self.find(name) is None:
+                found += self.matching(name) or [name]
+                continue
             if not is_pattern(name) or name in self.made:
                 found.append(name)
                 continue
@@ -163,7 +157,9 @@ class Namespace:
                 self.made |= {key: value for key, value in self.levels(column).items() if key not in self.made}
                 self.factored.add(column)
             matched = self.matching(name)
-            self.notes += [] if matched else [f"No variable matches '{name}'."]
+            if not matched:
+                self.unmatched.append(name)
+                self.notes.append(f"No variable matches '{name}'.")
             found += matched
         return list(dict.fromkeys(found))
 
@@ -172,15 +168,16 @@ class Namespace:
         return [
             name
             for name in self.names()
-            if matches(pattern, name) or (name not in self.made and matches(column_key(pattern), column_key(name)))
+            if matches(pattern, name) or (name not in self.made and column_matches(pattern, name))
         ]
 
     def levels(self, name: str, separator: str = ".") -> dict[str, Variable]:
         """An indicator of each of a variable's labels."""
         variable = self[name]
         labels = variable.labels()
-        levels, text = sorted(labels.dropna().unique()), labels.to_numpy()
-        check_spellings(levels, f"The levels of '{name}'")
+        levels = sorted(labels.dropna().unique())
+        text = labels.to_numpy()
+        check_spellings(levels, f"The levels of '{name}'", name)
         if len(levels) > MAX_VARIABLES:
             raise InputError(f"'{name}' has more levels than the limit of {MAX_VARIABLES}.")
         missing = np.where(labels.isna(), np.nan, 0.0)

@@ -1,12 +1,24 @@
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.inputs.confounds import ConfoundsTable
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.events import read_events
+from bidsbayes.inputs.model import RunModel
+from bidsbayes.inputs.rows import split_rows
+from bidsbayes.inputs.tables import read_table
+from bidsbayes.statsmodel import flag_model
 
 CLEAN = "onset\tduration\ttrial_type\n1.5\t2\tface\n10.25\t2\tNone\n"
 
@@ -102,3 +114,83 @@ def test_names_need_no_quoting():
 def test_anything_but_a_weighted_sum_is_refused(expression):
     with pytest.raises(InputError):
         contrast_weights(expression, NAMES)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ['"come', "over", 'here"'],
+        ['"come', "over", "here"],
+        ['"', '"', '5" disk'],
+        ['"come" he said', '"say \\"hi\\""', "x"],
+    ],
+)
+@pytest.mark.parametrize("row", ["{0}\t1\tword\t{1}", '{0}\t1\t"word"\t{1}\tend'])
+def test_quotation_marks_swallow_no_rows(saved, words, row):
+    header = "onset\tduration\ttrial_type\tshown" + "\tnote" * row.endswith("end")
+    table = read_table(saved("\n".join([header, *(row.format(*pair) for pair in enumerate(words))])))
+    assert table.labels("shown").tolist() == words and set(table.labels("trial_type")) == {"word"}
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@given(rows=st.lists(st.lists(st.sampled_from(["a", 'say "hi"', '"', "b\tc", "d\ne"]), min_size=4, max_size=4)))
+def test_cells_that_r_or_excel_quoted_are_read_back(quoting, rows):
+    text = io.StringIO()
+    rows = [["w", "x", "y", "z"]] * (3 * len(rows) + 1) + rows
+    csv.writer(text, delimiter="\t", quoting=quoting, lineterminator="\n").writerows(rows)
+    assert [row for _, row in split_rows(text.getvalue(), Path())[1]] == rows
+
+
+@pytest.fixture
+def confounds_in_design(tmp_path):
+    def build(flags, names, masks=None, n_rows=60):
+        pd.DataFrame(np.random.default_rng(0).normal(size=(n_rows, len(names))), columns=names).to_csv(
+            tmp_path / "confounds.tsv", sep="\t", index=False
+        )
+        if masks:
+            described = {name: {"Mask": mask} for name, mask in zip(names, masks, strict=True)}
+            (tmp_path / "confounds.json").write_text(json.dumps(described))
+        (tmp_path / "events.tsv").write_text(CLEAN)
+        model = flag_model(RunModel(confounds=flags))
+        return build_design(60, tmp_path / "events.tsv", tmp_path / "confounds.tsv", 2, 1, model).summary["Confounds"]
+
+    return build
+
+
+def test_acompcor_is_chosen_by_its_mask(confounds_in_design):
+    names = [f"a_comp_cor_{index:02}" for index in range(104)]
+    masks = ["CSF"] * 7 + ["WM"] * 90 + ["combined"] * 7
+    assert confounds_in_design(["acompcor"], names, masks) == names[97:103]
+    assert confounds_in_design(["w_comp_cor_00", "w_comp_cor_01"], names, masks) == names[7:9]
+    assert confounds_in_design(names[8:10], names, masks) == names[8:10]
+    assert confounds_in_design(["acompcor"], names, masks[::-1]) == names[:6]
+
+
+@pytest.mark.parametrize("masks", [None, ["CSF"] * 7])
+def test_acompcor_of_an_unknown_or_absent_mask_is_refused(confounds_in_design, masks):
+    names = [*(f"a_comp_cor_{index:02}" for index in range(6)), "csf_wm"]
+    with pytest.raises(InputError, match=re.escape("--confounds 'a_comp_cor_0[0-5]'")):
+        confounds_in_design(["acompcor"], names, masks)
+    assert confounds_in_design(["a_comp_cor_0[0-5]"], names, masks) == names[:6]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("t_comp_cor_*", ["t_comp_cor_00"]),
+        ("csf_*", ["csf_derivative1"]),
+        ("a_comp_cor_*", ["aCompCor00"]),
+        ("rot_?", ["RotX"]),
+        ("trans_?", ["trans_x"]),
+    ],
+)
+def test_wildcards_follow_glob_rules_and_old_names(confounds_in_design, pattern, expected):
+    names = ["t_comp_cor_00", "tcompcor", "csf", "csf_derivative1", "aCompCor00", "RotX", "X"]
+    assert confounds_in_design([pattern], names) == expected
+
+
+def test_a_bad_confounds_table_stops_only_a_model_that_uses_it(confounds_in_design):
+    assert confounds_in_design([], ["csf"], n_rows=59) == []
+    for flags in (["csf"], ["cs*"]):
+        with pytest.raises(InputError, match=r"^[^\n]*it has 59 rows"):
+            confounds_in_design(flags, ["csf"], n_rows=59)

@@ -1,7 +1,8 @@
 """Planning the preprocessing of a raw study. What can be checked of the later GLM is checked first."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.plan import analysable_runs
 from bidsbayes.analyses.subject.run_plan import plan_design
 from bidsbayes.analyses.subject.study_tables import StudyTables
-from bidsbayes.analyses.subject.timing import slice_times
-from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, naming
+from bidsbayes.analyses.subject.timing import repetition_time_of, slice_times
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, SubjectFaults, naming
 from bidsbayes.io.images import read_header
 from bidsbayes.io.runs import RunFiles, Selection, by_subject, find_raw
 from bidsbayes.io.templates import TemplateFiles
@@ -74,6 +75,7 @@ def plan_raw(
     """The subjects that have no faults, and notes on what they lack."""
     runs, images = find_raw(bids_dir, selection, faults)
     runs, notes = analysable_runs(runs, selection, dcm)
+    runs = [_with_chosen_repetition_time(run, models[0]) for run in runs]
     for model in models:
         _check_runs(runs, model, expressions, StudyTables({"raw": bids_dir}, runs), faults)
     subjects = []
@@ -100,6 +102,15 @@ def plan_raw(
     if not subjects and not faults:
         raise NothingSelectedError(f"{bids_dir} has no selected T1w or BOLD image. Check the path and the filters.")
     return [subject for subject in subjects if subject.label not in faults], notes
+
+
+def _with_chosen_repetition_time(run: RunFiles, model: StatsModel) -> RunFiles:
+    """Preprocessing reads it from the metadata. A run that has none is refused when its design is checked."""
+    if (choice := model.settings.repetition_time) is not None:
+        with suppress(InputError, IndexError):
+            chosen = repetition_time_of(run.metadata, read_header(run.bold), choice)
+            return replace(run, metadata=run.metadata | {"RepetitionTime": chosen})
+    return run
 
 
 def _check_runs(

@@ -61,9 +61,10 @@ def check_alike(results: Results, model: StatsModel | None = None, *, template: 
         if saved.settings is not None and spaces[1][0] in _OWN_SPACES:
             raise InputError(f"{person} is in its own space, not in a template. Fit the subjects with --space.")
     for name, settings in others:
-        if settings != usual.settings:
-            both = [dict(one or {}) for one in (usual.settings, settings)]
-            keys = [key for key in both[0] | both[1] if both[0].get(key) != both[1].get(key)]
+        both = [dict(one or {}) for one in (usual.settings, settings)]
+        # These only bring a site's files to seconds, so sites may differ in them.
+        keys = [key for key in both[0] | both[1] if key not in ("event_units", "repetition_time")]
+        if keys := [key for key in keys if both[0].get(key) != both[1].get(key)]:
             raise InputError(
                 f"{first} and {name} have different settings ({listing(keys)}), so they cannot be pooled. Run the "
                 "participant level again with the same options for everyone."

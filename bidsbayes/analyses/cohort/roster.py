@@ -11,10 +11,9 @@ import pandas as pd
 
 from bidsbayes.derivatives.subject_maps import SavedRun
 from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, naming, suggest
-from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.formula import FormulaDesign, formula_design, parse_formula
 from bidsbayes.inputs.model import DatasetSettings
-from bidsbayes.inputs.people import DATASET, People
+from bidsbayes.inputs.people import DATASET, People, check_options, check_pooled_labels
 from bidsbayes.inputs.tables import column_key
 from bidsbayes.inputs.text import read_text
 from bidsbayes.io.names import describes, entities_of
@@ -42,12 +41,16 @@ _ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "space": "space
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """The people in an analysis, in the order of its design, and a table of what was left out."""
+    """The people in an analysis, in the order of its design, and a table of what was left out.
+
+    ``notes`` say what was adjusted in reading their covariates.
+    """
 
     people: list[Person]
     design: FormulaDesign
     sites: list[str] | None
     left_out: pd.DataFrame
+    notes: tuple[str, ...] = ()
 
 
 class Roster:
@@ -74,7 +77,13 @@ class Roster:
             own = (folder / "participants.tsv").is_file() and (
                 bool(name) or not (bids_dir / "participants.tsv").is_file()
             )
-            self._tables[name] = People(folder if own else bids_dir, None if own else name)
+            self._tables[name] = People(
+                folder if own else bids_dir,
+                None if own else name,
+                recode=settings.recode,
+                trusted=settings.trust_columns,
+            )
+        check_options(self._tables.values(), settings.recode, settings.trust_columns)
         self._rules = {text: _parse_rule(text) for item in settings.exclude for text in _listed(item)}
         self._used: set[str] = set()
 
@@ -112,6 +121,8 @@ class Roster:
 
     def check_rules(self, known: Sequence[Person]) -> None:
         """Refuse an exclusion or a label that names nothing, since it is probably misspelt."""
+        for table in self._tables.values():
+            table.recognise(person.label for person in known)
         listed = {
             *(person.label for person in known),
             *(label for table in self._tables.values() for label in table.listed),
@@ -170,15 +181,21 @@ class Roster:
     def _complete(self, table: pd.DataFrame, visits: Visits, left_out: list[LeftOut]) -> pd.DataFrame:
         """The rows that have every value. The others stop the run, or join ``left_out``."""
         rows = zip(visits, table.isna().to_numpy(bool), strict=True)
-        gaps = {person: listing(table.columns[row]) for person, row in rows if row.any()}
+        gaps = {person: self._gap(person, table.columns[row]) for person, row in rows if row.any()}
         if gaps and self.settings.missing == "stop":
-            named = listing((f"{person} has no {gap}" for person, gap in gaps.items()), 10)
+            named = listing((f"{person} {gap}" for person, gap in gaps.items()), 10)
             raise InputError(
                 f"Values are missing from the tables of participants: {named}. Fill them in, or pass "
                 "'--missing drop' to leave those subjects out."
             )
-        left_out += [(person, "all", f"it has no {gap}") for person, gap in gaps.items()]
+        left_out += [(person, "all", f"it {gap}") for person, gap in gaps.items()]
         return table.dropna()
+
+    def _gap(self, person: Person, names: Sequence[str]) -> str:
+        table = self._tables[person.dataset]
+        if names[0] in table.columns and not table.has_row(person.label, names[0]):
+            return f"has no row with its ID in the table that gives {names[0]}"
+        return f"has no {listing(names)}"
 
     def _cohort(self, visits: Visits, left_out: list[LeftOut], mean: bool) -> Cohort:
         site = self.settings.site_column or (DATASET if len(self.folders) > 1 else None)
@@ -208,6 +225,7 @@ class Roster:
             design,
             [*map(str, self._column(site, visits, True))] if site else None,
             pd.DataFrame([(str(person), *rest) for person, *rest in left_out], columns=["subject", "part", "reason"]),
+            tuple(dict.fromkeys(note for table in self._tables.values() for note in table.notes)),
         )
 
     def _node_matrix(self, visits: Visits) -> pd.DataFrame:
@@ -223,7 +241,7 @@ class Roster:
         for dataset, table in self._tables.items():
             own = {person.label: sessions for person, sessions in visits.items() if person.dataset == dataset}
             for label in own:
-                if owners.setdefault((table.root, label), dataset) != dataset and not table.has_datasets:
+                if owners.setdefault((table.root, label), dataset) != dataset and not table.has_datasets(name):
                     raise InputError(
                         f"Several folders have a sub-{label}. Give each its own participants.tsv, or add a column "
                         f"'{DATASET}' with the folders' names to the one in {table.root}."
@@ -234,7 +252,9 @@ class Roster:
                 }
         if len({isinstance(value, str) for value in values.values() if pd.notna(value)}) > 1:
             raise InputError(f"'{name}' holds numbers in some folders' tables and labels in others. Code it alike.")
-        check_spellings((value for value in values.values() if isinstance(value, str)), f"The column '{name}'")
+        if len(self.folders) > 1 and any(isinstance(value, str) for value in values.values()):
+            labels = pd.Series([values[person] for person in visits], [*map(str, visits)], object)
+            return check_pooled_labels(labels, name, self.settings.trust_columns).tolist()
         return [values[person] for person in visits]
 
 

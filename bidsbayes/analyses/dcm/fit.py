@@ -9,10 +9,12 @@ import pandas as pd
 from bidsbayes.analyses.subject.timing import sidecar_number
 from bidsbayes.compute.threads import serial_blas, thread_map
 from bidsbayes.dcm import DcmFit, Network, bayes_factors, compare_fits, fit_dcm, reduce_fit
+from bidsbayes.dcm.inputs import conditions_of
 from bidsbayes.derivatives.folders import sidecar_of
 from bidsbayes.inputs.confounds import ConfoundsTable
 from bidsbayes.inputs.errors import InputError, OutputError, UsageError
 from bidsbayes.inputs.events import read_events
+from bidsbayes.inputs.model import EventRules
 from bidsbayes.inputs.tables import read_table
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io import spm_files
@@ -31,11 +33,15 @@ def read_runs(
     events: Sequence[Path],
     confounds: Sequence[Path],
     acquisition: Mapping[str, Any],
+    *,
+    rules: EventRules | None = None,
+    models: Sequence[Network] = (),
 ) -> dict[str, Any]:
     """The arguments of ``fit_dcm``, from one file of each kind for each run.
 
     ``acquisition`` holds ``tr``, ``echo_time``, ``field_strength`` and ``delays``, each for all runs or as a list. What
     it leaves as ``None`` comes from each table's JSON sidecar, or from an ``SPM.mat`` that is given as events.
+    Events are read by the ``rules``, and checked only for the conditions that the ``models``, if any, use.
     """
     if all(map(spm_files.is_mat, timeseries)):
         series, nuisance, sessions = spm_files.read_regions(timeseries)
@@ -63,8 +69,12 @@ def read_runs(
         ]
     if None in settings["tr"]:
         raise UsageError("Give the repetition time in seconds, with --tr.")
+    conditions = {name for model in models for names in conditions_of(model) for name in names} if models else None
     for index, path in enumerate(events):
-        inputs[index] = read_events(path, len(series[index]) * settings["tr"][index])[0]
+        tr = settings["tr"][index]
+        inputs[index], _ = read_events(
+            path, len(series[index]) * tr, repetition_time=tr, rules=rules, conditions=conditions
+        )
     for index, path in enumerate(confounds):
         table = ConfoundsTable.read(path, len(series[index]))
         columns = pd.DataFrame({name: table.column(name) for name in table.table.columns})

@@ -10,7 +10,7 @@ import pandas as pd
 from bidsbayes.glm.design import Design, peak_height
 from bidsbayes.glm.estimability import check_design, variance_inflation
 from bidsbayes.inputs.confounds import ConfoundsTable
-from bidsbayes.inputs.errors import Faults, naming
+from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, naming
 from bidsbayes.inputs.events import EventsTable
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import amplitude_moments
@@ -46,28 +46,45 @@ def build_design(
     repetition_time: float,
     start_time: float | None,
     model: StatsModel,
+    *,
+    header_time: float | None = None,
 ) -> RunDesign:
-    """Build and check a design. One error lists the faults of both tables. With no events it is only nuisance."""
-    faults, nuisance = Faults(), confounds if isinstance(confounds, ConfoundsTable) else None
-    with faults.collected():
-        trials = EventsTable.read(events) if events else EventsTable.none()
-    with faults.collected():
+    """Build and check a design. With no events it is only nuisance.
+
+    One error lists the faults of both tables, but confounds that the model does without may be unreadable.
+    ``header_time`` is the repetition time in the image's header, if that is another.
+    """
+    nuisance = confounds if isinstance(confounds, ConfoundsTable) else None
+    unreadable = Faults()
+    with unreadable.collected():
         if isinstance(confounds, Path) and not (confounds.is_file() and confounds.stat().st_size == 0):
             nuisance = ConfoundsTable.read(confounds, n_scans)
-    faults.check()
 
     start_time = repetition_time / 2 if start_time is None else start_time
-    with naming(events or "A resting run"):
-        run = design_run(model, trials, nuisance, start_time + repetition_time * np.arange(n_scans))
-        design = run.design
-        inflations: Any = (
-            variance_inflation(
-                check_design(design.matrix, design.effects, n_scans, model.settings.ar_order), len(design.effects)
-            )
-            if events
-            else []
-        )
-    conditions, notes = {}, list(design.notes)
+    times = start_time + repetition_time * np.arange(n_scans)
+    try:
+        trials = EventsTable.read(events) if events else EventsTable.none()
+        with naming(events or "A resting run"):
+            run = design_run(model, trials, nuisance, times, header_time=header_time)
+            design = run.design
+            inflations: Any = []
+            if events:
+                matrix = check_design(design.matrix, design.effects, n_scans, model.settings.ar_order)
+                inflations = variance_inflation(matrix, len(design.effects))
+    except InputError as error:
+        if not unreadable:
+            raise
+        # That the confounds' columns are missing is no fault of its own.
+        others = [part for part in error.parts or [error] if not isinstance(part, MissingInputError)]
+        Faults([*others, *unreadable]).check()
+        raise
+    if run.unmatched:
+        unreadable.check()
+
+    conditions = {}
+    notes = list(design.notes)
+    if unreadable:
+        notes.append("The confounds file cannot be used. The model names none, but no scan is censored by it either.")
     for name, inflation in zip(design.effects, inflations, strict=True):
         conditions[name] = _of_events(run.events[name]) | {"VarianceInflation": round(float(inflation), 3)}
         conditions[name] |= amplitude_moments(run.amplitudes[name])

@@ -87,7 +87,7 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
         image = read_header(run.bold)
         with naming(run.bold):
             check_bold_shape(image.shape)
-            timing = run_timing(run.metadata, image)
+            timing = run_timing(run.metadata, image, model.settings.repetition_time)
     with faults.collected():
         events = (
             None
@@ -98,7 +98,15 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
             EventsTable.read(events)
     faults.check()
     confounds = _stand_in(run, image.shape[3]) if raw else run.confounds
-    return timing, build_design(image.shape[3], events, confounds, timing.repetition_time, timing.start_time, model)
+    return timing, build_design(
+        image.shape[3],
+        events,
+        confounds,
+        timing.repetition_time,
+        timing.start_time,
+        model,
+        header_time=timing.header_time,
+    )
 
 
 def _stand_in(run: RunFiles, n_scans: int) -> ConfoundsTable:

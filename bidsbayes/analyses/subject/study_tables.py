@@ -10,15 +10,14 @@ from bidsbayes.analyses.subject.designs import RunDesign
 from bidsbayes.analyses.subject.run_plan import RunPlan
 from bidsbayes.inputs.errors import InputError, suggest
 from bidsbayes.inputs.events import EventsTable
-from bidsbayes.inputs.people import People
-from bidsbayes.inputs.tables import Table, column_key, read_table
+from bidsbayes.inputs.people import People, may_have
+from bidsbayes.inputs.tables import Table, column_key, read_table, same_label
 from bidsbayes.io.names import describes, entities_of
 from bidsbayes.io.runs import RunFiles
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import ModulatorSds, amplitude_moments, pooled_sds
 from bidsbayes.statsmodel.run_design import event_amplitudes
 from bidsbayes.statsmodel.subject_nodes import RunFacts
-from bidsbayes.statsmodel.variables import same_label
 
 
 class StudyTables:
@@ -93,9 +92,17 @@ class StudyTables:
             entities, [run.conditions for run in runs], partial(self._known, entities), partial(self._column, entities)
         )
 
-    def _scans(self, subject: str) -> list[Table]:
+    def _scans(self, subject: str, column: str | None = None) -> list[Table]:
+        """Those that can be read. One that cannot is a fault only if it has a column that is needed."""
         paths = (path for level in ("", "ses-*/") for path in self._root.glob(f"sub-{subject}/{level}*_scans.tsv"))
-        return [read_table(path, ["filename"]) for path in paths]
+        tables = []
+        for path in paths:
+            try:
+                tables.append(read_table(path, ["filename"]))
+            except InputError:
+                if column and may_have(path, column):
+                    raise
+        return tables
 
     def _known(self, runs: Sequence[Mapping[str, str]]) -> list[str]:
         return [*(name for table in self._scans(runs[0]["sub"]) for name in table.columns), *self._people.columns]
@@ -105,7 +112,7 @@ class StudyTables:
         subject = runs[0]["sub"]
         rows = [
             (entities_of(file), value)
-            for table in self._scans(subject)
+            for table in self._scans(subject, name)
             if name in table
             for file, value in zip(table.labels("filename").fillna(""), table.labels(name), strict=True)
             if "_bold." in file and isinstance(value, str)

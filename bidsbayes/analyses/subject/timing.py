@@ -10,37 +10,77 @@ from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial.grid import Image
 
+_SHORTEST_REPETITION = 0.02
 _LONGEST_REPETITION = 30.0
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Scan k is taken to be acquired at ``start_time + k * repetition_time`` seconds."""
+    """Scan k is taken to be acquired at ``start_time + k * repetition_time`` seconds.
+
+    ``header_time`` is the repetition time in the image's header, if that is another and could be right.
+    """
 
     repetition_time: float
     start_time: float
     notes: tuple[str, ...] = ()
+    header_time: float | None = None
 
 
-def run_timing(metadata: Mapping[str, Any], image: Image) -> Timing:
-    """``StartTime`` if the sidecar gives it, and otherwise the middle of a scan's acquisition."""
-    check_bold_shape(image.shape)
+def repetition_time_of(metadata: Mapping[str, Any], image: Image, choice: float | str | None = None) -> float:
+    """In seconds: the sidecar's, unless ``choice`` is ``"header"`` or a number."""
+    if isinstance(choice, float | int):
+        return float(choice)
+    if choice == "header":
+        if (in_header := _header_time(image)) is None:
+            raise InputError("its header has no repetition time. Give the seconds with --repetition-time.")
+        return in_header
+    if "VolumeTiming" in metadata and "RepetitionTime" not in metadata:
+        raise InputError("no sidecar gives a RepetitionTime. VolumeTiming is not supported.")
+    remedy = "Give the seconds with --repetition-time."
+    if in_header := _header_time(image):
+        remedy = (
+            f"If the header's {in_header:g} s is right, use --repetition-time header, or else give the seconds there."
+        )
     if "RepetitionTime" not in metadata:
-        cause = "VolumeTiming is not supported" if "VolumeTiming" in metadata else "Add it to the JSON file, in seconds"
-        raise InputError(f"no sidecar gives a RepetitionTime. {cause}.")
-    repetition_time = sidecar_number(metadata["RepetitionTime"], "RepetitionTime")
-    if not 0 < repetition_time <= _LONGEST_REPETITION:
-        raise InputError(f"its sidecar's RepetitionTime is {repetition_time:g}. Give it in seconds, not milliseconds.")
+        raise InputError(f"no sidecar gives a RepetitionTime. {remedy}")
+    given = metadata["RepetitionTime"]
+    if isinstance(given, bool) or not isinstance(given, int | float):
+        raise InputError(f"its sidecar's RepetitionTime is {given!r}, which is not a plain number. {remedy}")
+    if not 0 < given <= _LONGEST_REPETITION:
+        raise InputError(f"its sidecar's RepetitionTime is {given:g}, but must be seconds, not milliseconds. {remedy}")
+    return float(given)
+
+
+def _header_time(image: Image) -> float | None:
+    """In seconds. Headers often hold milliseconds, whatever unit they name."""
+    value = float(f"{image.header.get_zooms()[3]:.6g}")
+    if image.header.get_xyzt_units()[1] == "msec" or value > _LONGEST_REPETITION:
+        value /= 1000
+    return value if _SHORTEST_REPETITION <= value <= _LONGEST_REPETITION else None
+
+
+def run_timing(metadata: Mapping[str, Any], image: Image, choice: float | str | None = None) -> Timing:
+    """``StartTime`` if the sidecar gives it, and otherwise the middle of a scan's acquisition.
+
+    ``choice`` is the setting ``repetition_time``.
+    """
+    check_bold_shape(image.shape)
+    repetition_time = repetition_time_of(metadata, image, choice)
     notes = []
-    in_header = float(image.header.get_zooms()[3]) / (1000 if image.header.get_xyzt_units()[1] == "msec" else 1)
-    if abs(in_header - repetition_time) > 1e-3:
-        notes.append(f"The header's repetition time is {in_header:g} s; the sidecar's {repetition_time:g} s is used.")
+    if repetition_time != metadata.get("RepetitionTime"):
+        notes.append(f"A repetition time of {repetition_time:g} s is used, as asked, and not the sidecar's.")
+    header_time = _header_time(image)
+    if header_time and abs(header_time - repetition_time) > 1e-3:
+        notes.append(f"The header's repetition time is {header_time:g} s; {repetition_time:g} s is used.")
+    else:
+        header_time = None
 
     if "StartTime" in metadata:
         start_time = sidecar_number(metadata["StartTime"], "StartTime")
         if abs(start_time) > 10 * repetition_time:
             raise InputError(f"its sidecar's StartTime is {start_time:g}. Give it in seconds, not milliseconds.")
-        return Timing(repetition_time, start_time, tuple(notes))
+        return Timing(repetition_time, start_time, tuple(notes), header_time)
     slices = metadata.get("SliceTiming")
     times = [sidecar_number(time, "SliceTiming") for time in slices] if isinstance(slices, list) else []
     if times and max(times) < repetition_time:
@@ -50,7 +90,7 @@ def run_timing(metadata: Mapping[str, Any], image: Image) -> Timing:
     notes.append(
         f"No sidecar gives a StartTime, so scans are timed at the middle of their acquisition, {start_time:g} s."
     )
-    return Timing(repetition_time, start_time, tuple(notes))
+    return Timing(repetition_time, start_time, tuple(notes), header_time)
 
 
 def slice_times(metadata: Mapping[str, Any], image: Image) -> tuple[int, list[float]] | None:
@@ -61,7 +101,8 @@ def slice_times(metadata: Mapping[str, Any], image: Image) -> tuple[int, list[fl
     direction = metadata.get("SliceEncodingDirection", "ijk"[2 if in_header is None else in_header])
     if direction not in ("i", "j", "k", "i-", "j-", "k-") or not isinstance(metadata["SliceTiming"], list):
         raise InputError("its sidecar needs SliceTiming as a list, and SliceEncodingDirection as i, j or k, or none.")
-    axis, times = "ijk".index(direction[0]), [sidecar_number(time, "SliceTiming") for time in metadata["SliceTiming"]]
+    axis = "ijk".index(direction[0])
+    times = [sidecar_number(time, "SliceTiming") for time in metadata["SliceTiming"]]
     if len(times) != image.shape[axis] or not 0 <= min(times) <= max(times) <= metadata["RepetitionTime"]:
         raise InputError(
             f"its sidecar's SliceTiming has {len(times)} times up to {max(times):g}, but the image has "
