@@ -14,6 +14,7 @@ from bidsbayes.inputs.errors import Faults, InputError, listing
 from bidsbayes.inputs.event_times import EventSpan, crowded_onsets, durations_look_like_milliseconds
 from bidsbayes.inputs.model import EventRules
 from bidsbayes.inputs.recoding import Recoding, recoded
+from bidsbayes.inputs.slips import numbers_without_codes
 from bidsbayes.inputs.tables import Table, column_key, read_table
 
 # The name of the one condition of a table that has no trial types.
@@ -117,10 +118,16 @@ class EventsTable:
             return False
         return 2 * self.table.numbers(MODULATION, used=()).count() > self.table.labels(MODULATION).count()
 
+    def numbers(self, column: str, lines: pd.Index) -> pd.Series:
+        """A column as floats, of which those in some lines are checked."""
+        if self.syntax:
+            return self.table.numbers(column, lines)
+        return numbers_without_codes(self.table, column, lines, self.rules.trust_columns)
+
     def heights(self, lines: pd.Index, name: str) -> pd.Series:
         """The height of each of a condition's events: one, unless the table modulates them."""
         if self.is_modulated:
-            heights = self.table.numbers(MODULATION, used=lines)[lines]
+            heights = self.numbers(MODULATION, lines)[lines]
             if heights.notna().all():
                 self.notes.append(f"The column '{MODULATION}' gives each event's height, as it does in nilearn.")
                 return heights

@@ -42,6 +42,7 @@ class EventRules(Description):
     ignore_modulation : a column ``modulation`` does not give the events' heights
     repetition_time : where it is to be read, or its seconds
     recode : ``COLUMN:OLD=NEW`` for values of the events that are to be read as others
+    trust_columns : modulators whose values are right, however much they look like codes
     """
 
     event_units: EventUnits | None = None
@@ -50,11 +51,14 @@ class EventRules(Description):
     ignore_modulation: bool = False
     repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
     recode: Recodings = ()
+    trust_columns: tuple[str, ...] = ()
 
     @property
     def event_changes(self) -> dict[str, Any]:
         """The rules that can change a design. Those that only confirm what the default assumes are not among them."""
-        given = self.model_dump(mode="json", include=set(EventRules.model_fields), exclude_defaults=True)
+        given = self.model_dump(
+            mode="json", include=set(EventRules.model_fields) - {"trust_columns"}, exclude_defaults=True
+        )
         return {name: value for name, value in given.items() if value not in ("seconds", "sidecar")}
 
 

@@ -353,7 +353,7 @@ def _refuse(slips: Iterable[Slip], rows: pd.DataFrame, column: str, *, can_trust
         return
     remedy = "To read another value there, use " + " ".join(rule.flag for rule in flags)
     if any(rule.new == "n/a" for rule in flags):
-        remedy += " --missing drop"
+        remedy += " (a group then needs --missing drop)"
     remedy += "."
     if can_trust:
         remedy += f" If the column is right as it is, use --trust-column {shlex.quote(column)}."

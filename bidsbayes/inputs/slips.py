@@ -4,7 +4,9 @@ Each function takes the values of a whole column, and returns those that it doub
 """
 
 import re
-from collections.abc import Mapping
+import shlex
+import unicodedata
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import permutations
@@ -14,7 +16,8 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.inputs.choices import MAX_GROUP_COLUMNS
-from bidsbayes.inputs.tables import column_key, label_of, same_label
+from bidsbayes.inputs.recoding import Recoding
+from bidsbayes.inputs.tables import Table, column_key, label_of, same_label
 
 _CODE = re.compile(r"-?(99+\d?|88+|77+|666+)(\.9+)?|-[789]")
 _MEANS_MISSING = re.compile(
@@ -116,6 +119,24 @@ def doubtful_numbers(numbers: pd.Series, column: str, description: ColumnDescrip
     return slips + (_codes(rest, column) or _strays(rest, column))
 
 
+def numbers_without_codes(table: Table, column: str, used: Collection[int], trusted: Collection[str]) -> pd.Series:
+    """A column of events or of scans as floats. Codes such as -999 are refused in the ``used`` lines."""
+    numbers = table.numbers(column, used)
+    if column_key(column) in map(column_key, trusted) or not (numbers.abs() >= 99).any():
+        return numbers
+    for slip in _codes(numbers.dropna(), column):
+        lines = (numbers == slip.value) & numbers.index.isin(used)
+        if abs(float(slip.value)) >= 99 and lines.any():
+            value = label_of(slip.value)
+            raise table.error(
+                f"the {column} is {value}, {slip.reason}.",
+                lines,
+                remedy=f"If it is one, use {Recoding(column, value, 'n/a').flag}. If the column is right as it is, use "
+                f"--trust-column {shlex.quote(column)}.",
+            )
+    return numbers
+
+
 def _codes(numbers: pd.Series, column: str) -> list[Slip]:
     distinct = numbers.unique().tolist()
     candidates = [value for value in distinct if _CODE.fullmatch(label_of(value))]
@@ -127,7 +148,7 @@ def _codes(numbers: pd.Series, column: str) -> list[Slip]:
     others = numbers[~numbers.isin(candidates)]
     if others.empty:
         return []
-    # A score of 88 is no code among scores that reach 85, and then 99 is judged against it.
+    # Each that proves to be no code joins the others, so 99 is judged against an 88 that is a real score.
     slips = []
     for value in sorted(candidates, key=lambda value: abs(value - others.median())):
         gap = max(others.min() - value, value - others.max())
@@ -233,7 +254,9 @@ def _near_spellings(counts: pd.Series, description: ColumnDescription) -> list[S
 
 def _plain(label: str) -> str:
     """A label without its case and separators. Signs, and whatever parts two digits, can change its meaning."""
-    return label if is_number(label) or is_range(label) else column_key(label).rstrip(".")
+    return (
+        label if is_number(label) or is_range(label) else column_key(unicodedata.normalize("NFKC", label)).rstrip(".")
+    )
 
 
 def _is_misspelling(label: str, usual: str) -> bool:

@@ -241,7 +241,7 @@ def _columns(model: StatsModel, space: _RunSpace) -> dict[str, partial[Variable]
     def of_events(name: str) -> Variable:
         if confounds and name in confounds.table and name in model.run.Model.X:
             raise InputError(f"'{name}' is a column of both the events and the confounds. Rename one.")
-        return Variable(table.labels(name), timing, parse=partial(table.numbers, name))
+        return Variable(table.labels(name), timing, parse=partial(space.events.numbers, name))
 
     def of_confounds(name: str) -> Variable:
         assert confounds

@@ -91,6 +91,18 @@ def test_a_modulator_is_centred_without_repeats_and_simultaneous_offers_add_up(s
     np.testing.assert_allclose(design.matrix["gain"], expected)
 
 
+def test_a_code_in_a_modulator_is_refused_and_each_remedy_works(saved, tmp_path):
+    events = EVENTS.assign(rt=[-999, *np.linspace(0.4, 1.4, 11)])
+    run = node("Run", ["rt"], ["run"], [], {"HRF": {"Variables": ["rt"], "Model": "spm"}})
+    model = read_stats_model(model_file(tmp_path / "model.json", run))
+    with pytest.raises(InputError, match=r"line 2: the rt is -999.*--trust-column rt") as error:
+        build_design(N_SCANS, saved(events), None, 2.0, 1.0, model)
+    for settings, rows in [(offered(error, "--recode rt:-999=n/a"), events[1:]), ({"trust_columns": ["rt"]}, events)]:
+        mended = model.replacing(model.run.with_settings(settings))
+        design = build_design(N_SCANS, saved(events), None, 2.0, 1.0, mended).design
+        np.testing.assert_allclose(design.matrix["rt"], regressor(rows, rows["rt"].to_numpy()))
+
+
 PLACEHOLDERS = pd.DataFrame({"onset": 0.0, "duration": 6.0, "trial_type": ["go"] * 100})
 UNTIMED = pd.DataFrame({"onset": [5.0], "duration": np.nan, "trial_type": "go"})
 

@@ -231,7 +231,9 @@ def _with_contrasts(fits: Sequence[FitPlan], tables: StudyTables, faults: Subjec
     mapped = []
     for fit in fits:
         with faults.of(fit.entities["sub"]), naming(stem_of(fit.entities)):
-            outputs, notes = subject_outputs(fit.model, tables.facts(fit.runs)) if fit.conditions else ([], [])
+            outputs, notes = (
+                subject_outputs(fit.model, tables.facts(fit.runs, fit.model.settings)) if fit.conditions else ([], [])
+            )
             if not outputs and fit.conditions:
                 raise InputError("it has the conditions of none of the model's contrasts. Check its events.")
             mapped.append((replace(fit, notes=tuple(notes)), outputs))

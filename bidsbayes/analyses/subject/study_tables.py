@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from bidsbayes.analyses.subject.contrasts import named_weights
@@ -10,7 +10,10 @@ from bidsbayes.analyses.subject.designs import RunDesign
 from bidsbayes.analyses.subject.run_plan import RunPlan
 from bidsbayes.inputs.errors import InputError, suggest
 from bidsbayes.inputs.events import EventsTable
+from bidsbayes.inputs.model import RunSettings
 from bidsbayes.inputs.people import People, may_have
+from bidsbayes.inputs.recoding import Recoding, recoded
+from bidsbayes.inputs.slips import is_number, numbers_without_codes
 from bidsbayes.inputs.tables import Table, column_key, read_table, same_label
 from bidsbayes.io.names import describes, entities_of
 from bidsbayes.io.runs import RunFiles
@@ -26,6 +29,7 @@ class StudyTables:
     def __init__(self, sources: Mapping[str, Path], runs: Sequence[RunFiles]) -> None:
         self._root = list(sources.values())[-1]
         self._tasks = {run.entities.get("task") for run in runs}
+        self._people: dict[RunSettings, People] = {}
 
     def _labels(self, column: str) -> Iterator[str]:
         """A subject who made no errors must be fitted alike alone and with others, so all events have a say."""
@@ -81,15 +85,16 @@ class StudyTables:
                     f"{suggest(level, dict.fromkeys(self._labels(column)))}"
                 )
 
-    @cached_property
-    def _people(self) -> People:
-        return People(self._root)
-
-    def facts(self, runs: Sequence[RunPlan]) -> RunFacts:
+    def facts(self, runs: Sequence[RunPlan], settings: RunSettings) -> RunFacts:
         """One fit's runs, as the nodes above them see them."""
         entities = [run.files.entities for run in runs]
+        if settings not in self._people:
+            self._people[settings] = People(self._root, recode=settings.recode, trusted=settings.trust_columns)
         return RunFacts(
-            entities, [run.conditions for run in runs], partial(self._known, entities), partial(self._column, entities)
+            entities,
+            [run.conditions for run in runs],
+            partial(self._known, entities, settings),
+            partial(self._column, entities, settings),
         )
 
     def _scans(self, subject: str, column: str | None = None) -> list[Table]:
@@ -104,20 +109,26 @@ class StudyTables:
                     raise
         return tables
 
-    def _known(self, runs: Sequence[Mapping[str, str]]) -> list[str]:
-        return [*(name for table in self._scans(runs[0]["sub"]) for name in table.columns), *self._people.columns]
+    def _known(self, runs: Sequence[Mapping[str, str]], settings: RunSettings) -> list[str]:
+        in_scans = [name for table in self._scans(runs[0]["sub"]) for name in table.columns]
+        return [*in_scans, *self._people[settings].columns]
 
-    def _column(self, runs: Sequence[Mapping[str, str]], name: str) -> list[object]:
+    def _column(self, runs: Sequence[Mapping[str, str]], settings: RunSettings, name: str) -> list[object]:
         """Each run's value, from ``scans.tsv`` or else from the tables of its session or subject."""
         subject = runs[0]["sub"]
-        rows = [
-            (entities_of(file), value)
-            for table in self._scans(subject, name)
-            if name in table
-            for file, value in zip(table.labels("filename").fillna(""), table.labels(name), strict=True)
-            if "_bold." in file and isinstance(value, str)
-        ]
-        if rows or column_key(name) not in map(column_key, self._people.columns):
+        people = self._people[settings]
+        rows = []
+        for written in self._scans(subject, name):
+            if name in written:
+                table, _ = recoded(written, [Recoding.from_text(text) for text in settings.recode])
+                values = table.labels(name).dropna()
+                files = table.labels("filename").fillna("")
+                lines = [line for line in values.index if "_bold." in files[line]]
+                numbers_without_codes(
+                    table, name, [line for line in lines if is_number(values[line])], settings.trust_columns
+                )
+                rows += [(entities_of(files[line]), values[line]) for line in lines]
+        if rows or column_key(name) not in map(column_key, people.columns):
             return [next((value for file, value in rows if describes(file, run)), None) for run in runs]
-        found = (self._people.column(name, {subject: [run.get("ses", "")]}).dropna() for run in runs)
+        found = (people.column(name, {subject: [run.get("ses", "")]}).dropna() for run in runs)
         return [values.iloc[0] if len(values) else None for values in found]
