@@ -146,7 +146,10 @@ class ConfoundsTable:
         if censor_fd is None:
             return censored
         if self.displacement is None:
-            raise self.table.error("censoring needs a complete 'framewise_displacement', or the six motion columns.")
+            raise self.table.error(
+                "censoring needs a complete 'framewise_displacement', or the six motion columns.",
+                remedy="Restore them, or give no --censor-fd.",
+            )
         return censored | (self.displacement > censor_fd)
 
 

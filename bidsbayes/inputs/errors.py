@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Self
 
 
 class InputError(ValueError):
@@ -16,6 +17,21 @@ class InputError(ValueError):
     names_file = False
     # Faults with the same remedy have one cause, which is reported once.
     remedy = ""
+
+    @classmethod
+    def with_remedy(cls, problem: str, remedy: str) -> Self:
+        """An error whose message ends with a remedy that may serve many files."""
+        error = cls(f"{problem} {remedy}".rstrip())
+        error.remedy = remedy
+        return error
+
+    def within(self, subject: object) -> InputError:
+        """The same error, with the file or run that it is about."""
+        if self.names_file:
+            return self
+        error = type(self)(f"{subject}: {self}")
+        error.remedy = self.remedy
+        return error
 
 
 class InvalidDatasetError(InputError):
@@ -97,9 +113,7 @@ def naming(subject: object) -> Iterator[None]:
         yield
     except InputError as error:
         try:
-            raise_together(
-                [part if part.names_file else type(part)(f"{subject}: {part}") for part in error.parts or [error]]
-            )
+            raise_together([part.within(subject) for part in error.parts or [error]])
         except InputError as named:
             raise named from None
 

@@ -377,8 +377,8 @@ def check_spellings(labels: Iterable[str], source: str, column: str = "trial_typ
     for label in dict.fromkeys(labels):
         other = seen.setdefault(label.casefold(), label)
         if other != label:
-            raise InputError(
-                f"{source}: the labels '{other}' and '{label}' differ only in letter case. If they are one thing, use "
-                f"{Recoding(column, label, other).flag}. If they are two, rename one, as "
-                f"{Recoding(column, label, label + '2').flag} does."
+            raise InputError.with_remedy(
+                f"{source}: the labels '{other}' and '{label}' differ only in letter case.",
+                f"If they are one thing, use {Recoding(column, label, other).flag}. If they are two, rename "
+                f"one, as {Recoding(column, label, label + '2').flag} does.",
             )

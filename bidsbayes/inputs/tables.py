@@ -112,9 +112,8 @@ class Table:
             place += f", line {first}"
             if others:
                 place += f" (and {listing(others, 10)})"
-        error = InputError(f"{place}: {problem} {remedy}".rstrip())
+        error = InputError.with_remedy(f"{place}: {problem}", remedy)
         error.names_file = True
-        error.remedy = remedy
         return error
 
     def check_widths(self, used: Collection[int] | None = None) -> None:

@@ -52,10 +52,10 @@ class _RunSpace(Namespace):
 
     def __getitem__(self, name: str) -> Variable:
         if self.confounds is None and self.find(name) is None:
-            raise MissingInputError(
-                f"the events have no '{name}', and the run has no confounds file (*_desc-confounds_timeseries.tsv), or "
-                "an empty one. Restore it, or leave confounds out, as '--confounds none' does. "
-                f"{suggest(name, self.names())}"
+            raise MissingInputError.with_remedy(
+                f"the events have no '{name}'. {suggest(name, self.names())}",
+                "The run has no confounds file (*_desc-confounds_timeseries.tsv), or an empty one. Restore it, or "
+                "leave confounds out, as '--confounds none' does.",
             )
         return super().__getitem__(name)
 
@@ -173,7 +173,9 @@ def design_run(
     node = model.run
     censored = np.zeros(len(times), bool) if confounds is None else confounds.censored(model.settings.censor_fd)
     if confounds is None and model.settings.censor_fd is not None:
-        raise MissingInputError("censoring needs the run's confounds file. Restore it, or give no --censor-fd.")
+        raise MissingInputError.with_remedy(
+            "censoring needs the run's confounds file.", "Restore it, or give no --censor-fd."
+        )
     space = _run_space(model, events, confounds, times, ~censored)
     transform(node.instructions, space)
     variables = _predictors(model, space)
@@ -240,7 +242,10 @@ def _columns(model: StatsModel, space: _RunSpace) -> dict[str, partial[Variable]
 
     def of_events(name: str) -> Variable:
         if confounds and name in confounds.table and name in model.run.Model.X:
-            raise InputError(f"'{name}' is a column of both the events and the confounds. Rename one.")
+            raise InputError.with_remedy(
+                f"'{name}' is a column of both the events and the confounds.",
+                "Take the events' one under a new name, with a Copy instruction.",
+            )
         return Variable(table.labels(name), timing, parse=partial(space.events.numbers, name))
 
     def of_confounds(name: str) -> Variable:

@@ -43,12 +43,14 @@ def repetition_time_of(metadata: Mapping[str, Any], image: Image, choice: float 
             f"If the header's {in_header:g} s is right, use --repetition-time header, or else give the seconds there."
         )
     if "RepetitionTime" not in metadata:
-        raise InputError(f"no sidecar gives a RepetitionTime. {remedy}")
+        raise InputError.with_remedy("no sidecar gives a RepetitionTime.", remedy)
     given = metadata["RepetitionTime"]
     if isinstance(given, bool) or not isinstance(given, int | float):
-        raise InputError(f"its sidecar's RepetitionTime is {given!r}, which is not a plain number. {remedy}")
+        raise InputError.with_remedy(f"its sidecar's RepetitionTime is {given!r}, which is not a plain number.", remedy)
     if not 0 < given <= _LONGEST_REPETITION:
-        raise InputError(f"its sidecar's RepetitionTime is {given:g}, but must be seconds, not milliseconds. {remedy}")
+        raise InputError.with_remedy(
+            f"its sidecar's RepetitionTime is {given:g}, but must be seconds, not milliseconds.", remedy
+        )
     return float(given)
 
 
