@@ -139,6 +139,18 @@ def model_file(path, *nodes, **more):
     return path
 
 
+def _length_of_run(root, start):
+    """The repetition time, and a number of scans that just holds the events."""
+    task = re.search(r"task-[^_]+", start)[0]
+    sidecars = (json.loads(path.read_text()) for path in sorted(root.rglob(f"*{task}*bold.json")))
+    tr = next((sidecar["RepetitionTime"] for sidecar in sidecars if "RepetitionTime" in sidecar), 2)
+    for path in (Path(f"{start}_events.tsv"), root / f"{task}_events.tsv"):
+        if path.exists():
+            events = pd.read_table(path)
+            return tr, int(((events["onset"] + events["duration"].fillna(0)).max() + 20) / tr)
+    return tr, 200
+
+
 def add_noise_images(root, seed=0):
     """Make a data set of tables and empty images into a preprocessed one, with tiny images of noise."""
     rng, grid = np.random.default_rng(seed), box(4, 4, 4)
@@ -151,11 +163,12 @@ def add_noise_images(root, seed=0):
     names = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
     names += ["framewise_displacement", "csf", "white_matter", *(f"a_comp_cor_0{index}" for index in range(6))]
     for start in sorted(runs):
+        tr, n_scans = _length_of_run(root, start)
         write_image(
             Path(f"{start}_space-MNI152Lin_desc-preproc_bold.nii.gz"),
-            grid.series_image(rng.normal(100, 1, (460, 64)), 2),
+            grid.series_image(rng.normal(100, 1, (n_scans, 64)), tr),
         )
         write_image(Path(f"{start}_space-MNI152Lin_desc-brain_mask.nii.gz"), grid.mask_image())
-        confounds = pd.DataFrame(rng.normal(0, 0.01, (460, len(names))).round(5), columns=names)
+        confounds = pd.DataFrame(rng.normal(0, 0.01, (n_scans, len(names))).round(5), columns=names)
         confounds.to_csv(f"{start}_desc-confounds_timeseries.tsv", sep="\t", index=False)
     return root

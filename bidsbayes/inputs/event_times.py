@@ -26,8 +26,8 @@ class EventSpan:
 
     def look_like_scans(self, n_scans: int, repetition_time: float) -> bool:
         """Whether the events would fill the run if their times counted scans, and do not as seconds."""
-        # A few events may end early by chance.
-        least_share = 0.6 if len(self.onsets) >= 8 else 0.7
+        # A few events may end early by chance, and fractions of a scan are unusual.
+        least_share = 0.6 if len(self.onsets) >= 8 and _are_whole(self.onsets) else 0.7
         if len(self.onsets) < _FEWEST_ONSETS or not least_share * n_scans <= self.end <= 1.05 * n_scans:
             return False
         in_scans = self.onsets / repetition_time

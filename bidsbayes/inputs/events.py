@@ -122,7 +122,7 @@ class EventsTable:
         """A column as floats, of which those in some lines are checked."""
         if self.syntax:
             return self.table.numbers(column, lines)
-        return numbers_without_codes(self.table, column, lines, self.rules.trust_columns)
+        return numbers_without_codes(self.table, column, lines, self.rules.trust_column)
 
     def heights(self, lines: pd.Index, name: str) -> pd.Series:
         """The height of each of a condition's events: one, unless the table modulates them."""
@@ -158,27 +158,16 @@ class EventsTable:
         untimed = ~(durations >= 0)
         if not (unplaced | untimed).any():
             return timing
+        given = self.rules.missing_duration
         faults = Faults()
         for column in _TIMES:
-            with faults.collected():
+            with (unreadable := Faults()).collected():
                 self.table.numbers(column, used=timing.index[timing[column].isna()])
+            faults += unreadable
+            if given is None and not unreadable:
+                with faults.collected():
+                    self._require_times(timing[column], name)
         faults.check()
-
-        given = self.rules.missing_duration
-        drop = self._option("missing_duration", "drop")
-        if given is None and unplaced.any():
-            remedy = f"To leave out events whose times are unknown, use {drop}."
-            raise self.table.error(f"this '{name}' event has no onset.", timing["onset"].isna(), remedy=remedy)
-        if given is None:
-            negative = durations[untimed][0] < 0
-            raise self.table.error(
-                f"the duration is negative for this '{name}' event."
-                if negative
-                else f"this '{name}' event has no duration.",
-                pd.Series(untimed, timing.index),
-                remedy=f"Give such events a duration in seconds, as {self._option('missing_duration', 0)} does for an "
-                f"impulse, or leave them out with {drop}.",
-            )
         if given == "drop":
             self.notes.append("Events with no onset or no duration are left out.")
             return timing[~(unplaced | untimed)]
@@ -187,6 +176,18 @@ class EventsTable:
         if (untimed & ~unplaced).any():
             self.notes.append(f"Events with no duration are taken to last {given:g} s.")
         return timing.assign(duration=np.where(untimed, given, durations))[~unplaced]
+
+    def _require_times(self, times: pd.Series, name: str) -> None:
+        drop = self._option("missing_duration", "drop")
+        if times.name == "onset":
+            remedy = f"To leave out events whose times are unknown, use {drop}."
+        else:
+            impulse = self._option("missing_duration", 0)
+            remedy = f"Give such events a duration in seconds, as {impulse} does, or leave them out with {drop}."
+            if (times < 0).any():
+                raise self.table.error(f"the duration is negative for this '{name}' event.", times < 0, remedy=remedy)
+        if times.isna().any():
+            raise self.table.error(f"this '{name}' event has no {times.name}.", times.isna(), remedy=remedy)
 
     @cached_property
     def _crowded(self) -> list[float]:

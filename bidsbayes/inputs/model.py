@@ -42,7 +42,7 @@ class EventRules(Description):
     ignore_modulation : a column ``modulation`` does not give the events' heights
     repetition_time : where it is to be read, or its seconds
     recode : ``COLUMN:OLD=NEW`` for values of the events that are to be read as others
-    trust_columns : modulators whose values are right, however much they look like codes
+    trust_column : modulators whose values are right, however much they look like codes
     """
 
     event_units: EventUnits | None = None
@@ -51,13 +51,13 @@ class EventRules(Description):
     ignore_modulation: bool = False
     repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
     recode: Recodings = ()
-    trust_columns: tuple[str, ...] = ()
+    trust_column: tuple[str, ...] = ()
 
     @property
     def event_changes(self) -> dict[str, Any]:
         """The rules that can change a design. Those that only confirm what the default assumes are not among them."""
         given = self.model_dump(
-            mode="json", include=set(EventRules.model_fields) - {"trust_columns"}, exclude_defaults=True
+            mode="json", include=set(EventRules.model_fields) - {"trust_column"}, exclude_defaults=True
         )
         return {name: value for name, value in given.items() if value not in ("seconds", "sidecar")}
 
@@ -143,7 +143,7 @@ class DatasetSettings(MapSettings):
     max_fd : runs with a larger mean framewise displacement, in mm, are left out
     missing : what a missing covariate does to the run
     recode : ``COLUMN:OLD=NEW`` for values of the tables of participants that are to be read as others
-    trust_columns : covariates whose values are right, however much they look like codes or slips
+    trust_column : covariates whose values are right, however much they look like codes or slips
     atlas : an image of labels, for the regional model
     """
 
@@ -156,7 +156,7 @@ class DatasetSettings(MapSettings):
     max_fd: Annotated[float, Field(gt=0)] | None = None
     missing: Literal["stop", "drop"] = "stop"
     recode: Recodings = ()
-    trust_columns: tuple[str, ...] = ()
+    trust_column: tuple[str, ...] = ()
     keep_outliers: bool = False
     atlas: str | None = None
     random_seed: Annotated[int, Field(ge=0)] = 0

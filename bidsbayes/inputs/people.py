@@ -49,7 +49,7 @@ class People:
     dataset : str, optional
         Only the rows that have this name in their column ``dataset``, if there is one, are used.
     recode, trusted : sequence of str
-        The settings ``recode`` and ``trust_columns``.
+        The settings ``recode`` and ``trust_column``.
     """
 
     def __init__(

@@ -32,7 +32,7 @@ def init_dcm_wf(
         model_file=dcm.file,
         events_files=[run.files.events for run in plan.runs if dcm.conditions],
         # Planning has already checked their times against the runs.
-        event_rules={"event_units": "seconds", "trust_columns": settings.trust_columns} | settings.event_changes,
+        event_rules={"event_units": "seconds", "trust_column": settings.trust_column} | settings.event_changes,
         tr=[run.timing.repetition_time for run in plan.runs],
         delays=[run.timing.start_time for run in plan.runs],
         echo_time=list(echo_times),

@@ -97,7 +97,7 @@ def test_a_code_in_a_modulator_is_refused_and_each_remedy_works(saved, tmp_path)
     model = read_stats_model(model_file(tmp_path / "model.json", run))
     with pytest.raises(InputError, match=r"line 2: the rt is -999.*--trust-column rt") as error:
         build_design(N_SCANS, saved(events), None, 2.0, 1.0, model)
-    for settings, rows in [(offered(error, "--recode rt:-999=n/a"), events[1:]), ({"trust_columns": ["rt"]}, events)]:
+    for settings, rows in [(offered(error, "--recode rt:-999=n/a"), events[1:]), ({"trust_column": ["rt"]}, events)]:
         mended = model.replacing(model.run.with_settings(settings))
         design = build_design(N_SCANS, saved(events), None, 2.0, 1.0, mended).design
         np.testing.assert_allclose(design.matrix["rt"], regressor(rows, rows["rt"].to_numpy()))

@@ -81,9 +81,9 @@ class Roster:
                 folder if own else bids_dir,
                 None if own else name,
                 recode=settings.recode,
-                trusted=settings.trust_columns,
+                trusted=settings.trust_column,
             )
-        check_options(self._tables.values(), settings.recode, settings.trust_columns)
+        check_options(self._tables.values(), settings.recode, settings.trust_column)
         self._rules = {text: _parse_rule(text) for item in settings.exclude for text in _listed(item)}
         self._used: set[str] = set()
 
@@ -254,7 +254,7 @@ class Roster:
             raise InputError(f"'{name}' holds numbers in some folders' tables and labels in others. Code it alike.")
         if len(self.folders) > 1 and any(isinstance(value, str) for value in values.values()):
             labels = pd.Series([values[person] for person in visits], [*map(str, visits)], object)
-            return check_pooled_labels(labels, name, self.settings.trust_columns).tolist()
+            return check_pooled_labels(labels, name, self.settings.trust_column).tolist()
         return [values[person] for person in visits]
 
 

@@ -89,7 +89,7 @@ class StudyTables:
         """One fit's runs, as the nodes above them see them."""
         entities = [run.files.entities for run in runs]
         if settings not in self._people:
-            self._people[settings] = People(self._root, recode=settings.recode, trusted=settings.trust_columns)
+            self._people[settings] = People(self._root, recode=settings.recode, trusted=settings.trust_column)
         return RunFacts(
             entities,
             [run.conditions for run in runs],
@@ -125,7 +125,7 @@ class StudyTables:
                 files = table.labels("filename").fillna("")
                 lines = [line for line in values.index if "_bold." in files[line]]
                 numbers_without_codes(
-                    table, name, [line for line in lines if is_number(values[line])], settings.trust_columns
+                    table, name, [line for line in lines if is_number(values[line])], settings.trust_column
                 )
                 rows += [(entities_of(files[line]), values[line]) for line in lines]
         if rows or column_key(name) not in map(column_key, people.columns):
