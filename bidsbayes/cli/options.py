@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from bidsbayes import __version__
-from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, EventUnits, Inference, PpmName, PriorName, RepeatedEvents
 from bidsbayes.inputs.errors import UsageError
 
 
@@ -62,6 +62,16 @@ def add_subjects(group: Any) -> None:
     add_list(group, "--participant-label", "--participant_label", metavar="LABEL", help="subjects (default: all)")
 
 
+def add_exclude(group: Any, examples: str = "sub-01 or sub-02_run-2") -> None:
+    """``--exclude``."""
+    add_list(group, "--exclude", metavar="NAME", help=f"such as {examples}, or a file with one on each line")
+
+
+def add_name(group: Any, help: str) -> None:
+    """``--name``."""
+    group.add_argument("--name", help=help)
+
+
 def add_map_options(parser: Parser, *, saved: bool) -> None:
     """Contrasts, and what makes a PPM of them. With ``saved``, defaults come from the earlier run."""
 
@@ -109,10 +119,57 @@ def add_inference(group: Any, default: Callable[[object], str] = "(default: {})"
     group.add_argument("--draws", type=count, metavar="N", help=f"that a sampler keeps {default(DEFAULT_DRAWS)}")
 
 
-def map_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The fields of ``MapSettings`` that the user gave."""
-    names = ("prior", "ppm", "effect_threshold", "probability", "inference", "draws")
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+def seconds_or(*words: str) -> Callable[[str], float | str]:
+    """A type for a number of seconds, or one of some words."""
+
+    def parse(text: str) -> float | str:
+        if text.lower() in words:
+            return text.lower()
+        try:
+            return float(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds, or {' or '.join(words)}") from None
+
+    return parse
+
+
+def add_table_options(parser: Any) -> Any:
+    """How the values of events and covariates are read. Returns their section."""
+    group = parser.add_argument_group("reading tables")
+    group.add_argument(
+        "--recode",
+        action="append",
+        default=[],
+        metavar="COLUMN:OLD=NEW",
+        help="read a value of the events or the covariates as another, such as age:-999=n/a; may be repeated",
+    )
+    add_list(group, "--trust-column", metavar="COLUMN", help="take values as they are, though they look like slips")
+    return group
+
+
+def add_event_options(group: Any) -> None:
+    """What to do with events that could not otherwise be meant."""
+    group.add_argument(
+        "--event-units",
+        type=str.lower,
+        choices=get_args(EventUnits),
+        help="of onsets and durations (default: seconds, if they then fit the run)",
+    )
+    group.add_argument(
+        "--missing-duration",
+        type=seconds_or("drop"),
+        metavar="SECONDS",
+        help="for events whose duration is n/a, or 'drop' to leave them out (default: stop)",
+    )
+    group.add_argument(
+        "--repeated-events",
+        type=str.lower,
+        choices=get_args(RepeatedEvents),
+        help="count repeats once, also drop many at one onset, or keep all (default: once, but stop at many)",
+    )
+    group.add_argument(
+        "--ignore-modulation", action="store_true", help="do not take the events' heights from a column 'modulation'"
+    )
 
 
 def add_group_options(parser: Any) -> Any:
@@ -129,7 +186,6 @@ def add_group_options(parser: Any) -> Any:
         help="of levels and covariates, such as 'patients=patient-control' (default: the mean, and every term)",
     )
     group.add_argument("--site-column", metavar="COLUMN", help="sites get their own means and variances")
-    add_list(group, "--exclude", metavar="NAME", help="such as sub-01 or sub-02_run-2, or a file with one on each line")
     group.add_argument(
         "--missing", choices=["stop", "drop"], help="for a subject who lacks a covariate (default: stop)"
     )

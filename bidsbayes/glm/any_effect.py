@@ -8,9 +8,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit, ndtri
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Domain
 from bidsbayes.inputs.choices import PpmName, PriorName
 from bidsbayes.spatial.evidence import Neighbourhoods, log_bayes_factor
-from bidsbayes.spatial.grid import MaskedGrid
 from bidsbayes.spatial.lumps import SmoothedNoise
 
 Array = np.ndarray
@@ -22,16 +22,22 @@ class AnyEffect:
 
     Attributes
     ----------
-    log_bayes_factors, probabilities : (N,) for any of its effects, against none
-    lengths : (N,) of the vector of its standardised local estimates
-    largest_sd : (N,) the largest standard error of the local estimate of any of its rows, in the data's units
+    log_bayes_factors, probabilities : ndarray
+        ``(N,)`` for any of its effects, against none.
+    lengths : ndarray
+        ``(N,)`` of the vector of its standardised local estimates.
+    largest_sd : ndarray
+        ``(N,)`` the largest standard error of the local estimate of any of its rows, in the data's units.
     """
 
-    grid: MaskedGrid
+    grid: Domain
     log_bayes_factors: Array
     probabilities: Array
     lengths: Array
     largest_sd: Array
+
+    def __repr__(self) -> str:
+        return f"<AnyEffect | {self.grid.size:,} voxels, {np.sum(self.probabilities > 0.95):,} above 0.95>"
 
     @property
     def log_bayes_factor(self) -> nib.Nifti1Image:
@@ -54,7 +60,7 @@ class AnyEffect:
 
 
 def any_effect(
-    grid: MaskedGrid,
+    grid: Domain,
     scores: Array,
     largest_error: Array,
     null_maps: Array | None,
@@ -69,8 +75,10 @@ def any_effect(
 
     Parameters
     ----------
-    scores : (K, N) independent standard normals where there is no effect
-    largest_error : (N,) the largest standard error of the contrast's rows
+    scores : ndarray
+        ``(K, N)`` independent standard normals where there is no effect.
+    largest_error : ndarray
+        ``(N,)`` the largest standard error of the contrast's rows.
     """
     with serial_blas():
         around = Neighbourhoods(grid.graph, null_maps, "global" if prior == "flat" else prior)
@@ -87,10 +95,12 @@ def any_effect(
 
 def _share_present(log_factors: Array, weights: Array) -> float:
     """The likeliest share of the voxels of real lumps that have an effect, with one more voxel of each kind."""
-    log_factors, weights = log_factors[weights > 0], weights[weights > 0]
+    log_factors = log_factors[weights > 0]
+    weights = weights[weights > 0]
 
     def cost(share: float) -> float:
-        present, absent = np.log(share), np.log1p(-share)
+        present = np.log(share)
+        absent = np.log1p(-share)
         return -(weights @ np.logaddexp(present + log_factors, absent) + present + absent)
 
     return float(minimize_scalar(cost, bounds=(1e-6, 1 - 1e-6)).x)

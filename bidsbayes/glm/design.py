@@ -30,6 +30,9 @@ class Design:
     effects: tuple[str, ...]
     notes: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        return f"<Design | {listing(self.effects, 3)}; {len(self.matrix):,} scans, {self.matrix.shape[1]} columns>"
+
 
 def response(
     onsets: np.ndarray,
@@ -142,28 +145,28 @@ def make_design(
 
     Parameters
     ----------
-    events : pandas.DataFrame
+    events : DataFrame
         ``onset`` and ``duration`` in seconds, ``trial_type``, and perhaps each event's height as ``modulation``.
     n_scans : int
         T, the length of the run.
     repetition_time : float
         In seconds.
-    start_time : float, optional
+    start_time : float or None
         When the first scan is taken to be acquired, in seconds (default: half a repetition time).
     hrf : str
         ``"derivative"`` adds the temporal derivative as nuisance, and ``"dispersion"`` both derivatives.
     high_pass : float
         The longest period, in seconds, that is not removed as drift; 0 removes no drift.
-    confounds : pandas.DataFrame, optional
-        (T, C) nuisance regressors. Any that the others already span are left out.
-    censored : numpy.ndarray, optional
-        (T,) bool. Each such scan gets its own column, which removes it and keeps the time axis.
-    event_units : str, optional
+    confounds : DataFrame or None
+        ``(T, C)`` nuisance regressors. Any that the others already span are left out.
+    censored : ndarray or None
+        ``(T,)`` bool. Each such scan gets its own column, which removes it and keeps the time axis.
+    event_units : str or None
         ``"seconds"``, ``"scans"``, ``"milliseconds"`` or ``"millisecond-durations"``. By default, times are seconds,
         and are refused if they do not fit the run.
-    missing_duration : float or str, optional
+    missing_duration : float or str or None
         The seconds that an event with no duration lasts, or ``"drop"``. By default it is refused.
-    repeated_events : str, optional
+    repeated_events : str or None
         Repeats count ``"once"``, or add up with ``"keep"``. By default they count once, but placeholders (many rows
         at one onset) are refused; ``"drop"`` leaves those out.
 
@@ -171,6 +174,10 @@ def make_design(
     -------
     Design
         The ``matrix``, the names of its ``effects``, and ``notes`` on what was adjusted.
+
+    Examples
+    --------
+    >>> design = make_design(pd.read_table("events.tsv"), n_scans=110, repetition_time=2.0)
     """
     times = (repetition_time / 2 if start_time is None else start_time) + repetition_time * np.arange(n_scans)
     censored = np.zeros(n_scans, bool) if censored is None else np.asarray(censored, bool)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.estimability import check_design, independent_rows
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
@@ -18,10 +19,10 @@ from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
-from bidsbayes.inputs.errors import InputError, suggest
+from bidsbayes.inputs.errors import InputError, listing, suggest
+from bidsbayes.inputs.images import ImageLike, load_image, opened, peek_image
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_of
-from bidsbayes.spatial.grid import Image, MaskedGrid
 from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
 from bidsbayes.spatial.protected import protect
@@ -46,18 +47,31 @@ class GlmFit:
     def __post_init__(self) -> None:
         check_prior(self.prior, self.ppm)
 
+    def __repr__(self) -> str:
+        return f"<GlmFit | {listing(self.effects, 3)}; {self.likelihood.grid.size:,} voxels, {self.prior} prior>"
+
     @property
     def effects(self) -> tuple[str, ...]:
         """The names that a contrast may use."""
         return self.likelihood.effects
 
     @property
-    def mask(self) -> nib.Nifti1Image:
+    def mask(self) -> Nifti1Image:
         """The voxels that were fitted."""
         return self.likelihood.grid.mask_image()
 
     def contrast(self, contrast: ContrastLike) -> ContrastMaps:
-        """The posterior of an expression such as ``"a - b"``, a mapping of names to weights, or weights."""
+        """The posterior of an expression such as ``"a - b"``, a mapping of names to weights, or weights.
+
+        Returns
+        -------
+        ContrastMaps
+
+        Examples
+        --------
+        >>> fit.contrast("face - house")
+        >>> fit.contrast({"face": 1, "house": -1})
+        """
         return self.maps_of(self.likelihood.of_contrast(contrast_weights(contrast, self.effects)))
 
     @cached_property
@@ -67,18 +81,27 @@ class GlmFit:
         return around.evidence(self._scores(np.eye(len(self.effects))))
 
     @property
-    def log_evidence(self) -> nib.Nifti1Image:
+    def log_evidence(self) -> Nifti1Image:
         """``evidence`` as an image. It compares fits that have the same data, mask and nuisance."""
         return self.likelihood.grid.image(self.evidence.voxels)
 
-    def savage_dickey(self, *contrasts: ContrastLike) -> nib.Nifti1Image:
+    def savage_dickey(self, *contrasts: ContrastLike) -> Nifti1Image:
         """The log Bayes factor for this model, against the one nested in it where all these contrasts are zero."""
         rows = independent_rows(np.array([contrast_weights(contrast, self.effects) for contrast in contrasts]))
         around = Neighbourhoods(self.likelihood.grid.graph, self.likelihood.null_maps, self.prior)
         return self.likelihood.grid.image(around.any_effect(self._scores(rows)))
 
     def any_effect(self, *contrasts: ContrastLike) -> AnyEffect:
-        """The F contrast of these rows: where any of them is not zero."""
+        """The F contrast of these rows: where any of them is not zero.
+
+        Returns
+        -------
+        AnyEffect
+
+        Examples
+        --------
+        >>> fit.any_effect("face", "house").ppm
+        """
         rows = np.array([contrast_weights(contrast, self.effects) for contrast in contrasts])
         least_precision = np.min([self.likelihood.of_contrast(row).precision for row in rows], axis=0)
         return self.any_effect_of(self._scores(independent_rows(rows)), least_precision**-0.5)
@@ -108,21 +131,22 @@ class GlmFit:
 
     def any_effect_of(self, scores: np.ndarray, largest_error: np.ndarray) -> AnyEffect:
         """An F contrast, from its ``(K, N)`` scores and the largest standard error ``(N,)`` of its rows."""
-        grid, nulls = self.likelihood.grid, self.likelihood.null_maps
+        grid = self.likelihood.grid
+        nulls = self.likelihood.null_maps
         return any_effect(
             grid, scores, largest_error, nulls, prior=self.prior, ppm=self.ppm, seed=self.seed, n_threads=self.n_threads
         )
 
 
 def fit_glm(
-    bold: Image | Sequence[Image],
+    bold: ImageLike | Sequence[ImageLike],
     design: pd.DataFrame | Sequence[pd.DataFrame],
     *,
-    mask: Image | None = None,
+    mask: ImageLike | None = None,
     effects: Sequence[str] | None = None,
     prior: PriorName = "adaptive",
     ppm: PpmName = "protected",
-    tissues: Sequence[Image] = (),
+    tissues: Sequence[ImageLike] = (),
     ar_order: int = 3,
     inference: Inference = "vb",
     n_draws: int = DEFAULT_DRAWS,
@@ -135,24 +159,50 @@ def fit_glm(
 
     Parameters
     ----------
-    bold : a 4D image, or a list of runs on one grid
-    design : one row for each scan and one named column for each regressor, or a list with one for each run
-    mask : a 3D image on the same grid. Voxels that are constant or not finite are always left out.
-    effects : the columns that contrasts may name (default: all). The others are each run's own nuisance.
-    prior : ``"adaptive"``, ``"tissue"``, ``"laplacian"``, ``"global"`` or ``"flat"``
-    ppm : ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is
-    tissues : for the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid
-    ar_order : the order of the noise's autoregression; 0 is ordinary least squares
-    inference : ``"mcmc"`` takes ``n_draws`` draws of each contrast's map, with the prior's strength unknown
-    seed : the same seed gives the same maps, with any number of threads
-    n_threads : default: every core that the process may use
+    bold : Nifti1Image or path, or a list of them
+        A 4D image, or a list of runs on one grid.
+    design : DataFrame, or a list of them
+        One row for each scan and one named column for each regressor, or a list with one for each run.
+    mask : Nifti1Image or path or None
+        A 3D image on the same grid. Voxels that are constant or not finite are always left out.
+    effects : sequence of str or None
+        The columns that contrasts may name (default: all). The others are each run's own nuisance.
+    prior : str
+        ``"adaptive"``, ``"tissue"``, ``"laplacian"``, ``"global"`` or ``"flat"``.
+    ppm : str
+        ``"protected"`` lets an effect be exactly zero; ``"gaussian"`` assumes that none is.
+    tissues : list of Nifti1Image or path
+        For the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid.
+    ar_order : int
+        The order of the noise's autoregression; 0 is ordinary least squares.
+    inference : str
+        ``"mcmc"`` samples each contrast's map, with the prior's strength unknown; ``"vb"`` learns that strength.
+    n_draws : int
+        How many draws ``"mcmc"`` takes.
+    seed : int
+        The same seed gives the same maps, with any number of threads.
+    n_threads : int or None
+        The default is every core that the process may use.
+
+    Returns
+    -------
+    GlmFit
+        The runs' pooled likelihood. Ask it for contrasts.
+
+    Examples
+    --------
+    >>> fit = fit_glm("bold.nii.gz", design.matrix, mask="mask.nii.gz", effects=design.effects)
+    >>> fit.contrast("face - house").ppm(0.1).to_filename("ppm.nii.gz")
     """
     check_prior(prior, ppm)
     sampler = Sampler.of(inference, n_draws, seed, n_threads)
-    images: list[Image] = list(bold) if isinstance(bold, list | tuple) else [bold]
+    images = list(bold) if isinstance(bold, Sequence) and not isinstance(bold, str) else [bold]
     designs: list[pd.DataFrame] = list(design) if isinstance(design, list | tuple) else [design]
-    if not all(hasattr(image, "dataobj") for image in [*images, *([] if mask is None else [mask])]):
-        raise TypeError("The BOLD data and the mask must be nibabel images: open files with nibabel.load.")
+    shapes = [peek_image(image, "BOLD data").shape for image in images]
+    mask_image = None if mask is None else load_image(mask, "The mask")
+    if isinstance(tissues, str):
+        raise TypeError("Give the tissues as a list, even if one image holds them all.")
+    tissue_images = [load_image(tissue, "A tissue's map") for tissue in tissues]
     if not all(isinstance(table, pd.DataFrame) for table in designs):
         raise TypeError("A design must be a pandas data frame, with a name for each column.")
     if len(images) != len(designs) or not images:
@@ -160,7 +210,9 @@ def fit_glm(
 
     designs = [table.rename(columns=str) for table in designs]
     columns = list(dict.fromkeys(name for table in designs for name in table.columns))
-    wanted = columns if effects is None else [effects] if isinstance(effects, str) else list(effects)
+    if isinstance(effects, str):
+        effects = [effects]
+    wanted = columns if effects is None else list(effects)
     for name in wanted:
         if name not in columns:
             raise InputError(f"The design has no column '{name}'. {suggest(name, columns)}")
@@ -168,13 +220,14 @@ def fit_glm(
         raise InputError("With several runs, name the effects that they share; other columns are each run's own.")
 
     runs = []
-    for image, table in zip(images, designs, strict=True):
+    for source, shape, table in zip(images, shapes, designs, strict=True):
         present = [name for name in wanted if name in table.columns]
-        check_bold_shape(image.shape)
-        check_design(table, present, image.shape[3], ar_order)
-        grid = MaskedGrid.of(image, mask)
-        series = masked_series(image, grid.mask, n_threads)
+        with opened(source, "BOLD data") as image:
+            check_bold_shape(shape)
+            check_design(table, present, shape[3], ar_order)
+            grid = MaskedGrid.of(image, mask_image)
+            series = masked_series(image, grid.mask, n_threads)
         runs.append(fit_run(series, table, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
     pooled = pool_likelihoods(runs, effects=wanted, n_threads=n_threads)
-    shares = np.vstack([*map(pooled.grid.sample, tissues)]) if tissues else None
+    shares = np.vstack([pooled.grid.sample(image) for image in tissue_images]) if tissue_images else None
     return GlmFit(pooled, prior, seed, n_threads, shares, sampler, ppm)

@@ -214,9 +214,19 @@ class EventsTable:
             self.notes.append(f"The events that are repeated at the onset {onset:g} are left out as placeholders.")
 
     def check_times(
-        self, used: Sequence[pd.DataFrame], run_seconds: float, repetition_time: float, header_time: float | None = None
+        self,
+        used: Sequence[pd.DataFrame],
+        run_seconds: float,
+        repetition_time: float,
+        header_time: float | None = None,
+        *,
+        is_chosen: bool = False,
     ) -> None:
-        """Refuse times that do not fit the run. ``header_time`` is the image's repetition time, if it has another."""
+        """Refuse times that do not fit the run.
+
+        ``header_time`` is the image's repetition time, if it has another.
+        If the ``repetition_time`` ``is_chosen`` by the user, events that fit the header's better are taken as they are.
+        """
         used = [timing for timing in used if len(timing)]
         if not used:
             return
@@ -231,7 +241,7 @@ class EventsTable:
         extent = f"the events end at {span.end:g}, but the run's {n_scans} scans last {run_seconds:g} s"
 
         if header_time and units != "scans" and span.fit_better(n_scans * header_time, run_seconds):
-            if self.rules.repetition_time is not None:
+            if is_chosen:
                 return
             remedy = "Say which is right, with --repetition-time header or --repetition-time sidecar."
             if in_scans:

@@ -1,6 +1,5 @@
 """Settings, which flags give, or a BIDS Stats Model under ``Model.Software.bidsbayes``."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
@@ -19,7 +18,7 @@ from bidsbayes.inputs.choices import (
     RepeatedEvents,
     Scaling,
 )
-from bidsbayes.inputs.description import Description
+from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.recoding import Recoding
 
 
@@ -28,38 +27,48 @@ def _checked_recoding(text: str) -> str:
     return text
 
 
-Recodings = tuple[Annotated[str, AfterValidator(_checked_recoding)], ...]
+class TableRules(Description):
+    """How the values of events and of covariates are read.
+
+    Attributes
+    ----------
+    recode : tuple of str
+        ``COLUMN:OLD=NEW``, for each value that is to be read as another.
+    trust_column : tuple of str
+        Columns whose values are right, however much they look like codes or slips.
+    """
+
+    recode: Several[Annotated[str, AfterValidator(_checked_recoding)]] = ()
+    trust_column: Several[str] = ()
 
 
-class EventRules(Description):
+class EventRules(TableRules):
     """How a run's events are read. Where one of these is ``None``, events that leave it in doubt are refused.
 
     Attributes
     ----------
-    event_units : of onsets and durations; scans count from 0
-    missing_duration : the seconds that an event with no duration lasts, or ``"drop"``; either drops one with no onset
-    repeated_events : repeats count ``"once"``, or add up (``"keep"``); ``"drop"`` also leaves out placeholders
-    ignore_modulation : a column ``modulation`` does not give the events' heights
-    repetition_time : where it is to be read, or its seconds
-    recode : ``COLUMN:OLD=NEW`` for values of the events that are to be read as others
-    trust_column : modulators whose values are right, however much they look like codes
+    event_units : str or None
+        Of onsets and durations. Scans count from 0.
+    missing_duration : float, "drop" or None
+        The seconds that an event with no duration lasts. Any value also drops the events with no onset.
+    repeated_events : {"once", "drop", "keep"} or None
+        Repeats count once, or add up with ``"keep"``. ``"drop"`` also leaves out placeholders.
+    ignore_modulation : bool
+        A column ``modulation`` does not give the events' heights.
     """
 
     event_units: EventUnits | None = None
     missing_duration: Annotated[float, Field(ge=0)] | Literal["drop"] | None = None
     repeated_events: RepeatedEvents | None = None
     ignore_modulation: bool = False
-    repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
-    recode: Recodings = ()
-    trust_column: tuple[str, ...] = ()
 
     @property
     def event_changes(self) -> dict[str, Any]:
         """The rules that can change a design. Those that only confirm what the default assumes are not among them."""
-        given = self.model_dump(
-            mode="json", include=set(EventRules.model_fields) - {"trust_column"}, exclude_defaults=True
-        )
-        return {name: value for name, value in given.items() if value not in ("seconds", "sidecar")}
+        names = set(EventRules.model_fields) - {"trust_column"}
+        if self.event_units == "seconds":
+            names.remove("event_units")
+        return self.model_dump(mode="json", include=names, exclude_defaults=True)
 
 
 class RunModel(Description):
@@ -74,7 +83,7 @@ class RunModel(Description):
     """
 
     hrf: HrfName = "canonical"
-    confounds: tuple[str, ...] = ("motion",)
+    confounds: Several[str] = ("motion",)
     high_pass: Annotated[float, Field(ge=0)] = 128.0
     condition_column: str | None = None
 
@@ -107,12 +116,6 @@ class MapSettings(Description):
         sidecar = {"EffectThreshold": self.effect_threshold, "ModulatorSD": sd, "ThresholdPerUnit": threshold}
         return self.model_copy(update={"effect_threshold": threshold}), sidecar
 
-    @classmethod
-    def of_sidecar(cls, sidecar: Mapping[str, Any]) -> MapSettings:
-        """The settings that a map was made with. One that names no kind of PPM is Gaussian."""
-        saved = {"Ppm": "gaussian", **sidecar}
-        return cls.checked(**{name: saved.get(to_pascal(name)) for name in cls.model_fields})
-
 
 class RunSettings(MapSettings, EventRules):
     """A Run node's settings.
@@ -120,43 +123,62 @@ class RunSettings(MapSettings, EventRules):
     Attributes
     ----------
     censor_fd : scans with a larger framewise displacement, in mm, are left out
+    repetition_time : the seconds, or whether the ``"sidecar"`` or the ``"header"`` has the right ones
     scaling : effects are in percent of each voxel's mean, or of the whole brain's
     short_names : results call ``trial_type.face`` just ``face``, and events with no ``trial_type`` are one condition
     """
 
     censor_fd: Annotated[float, Field(gt=0)] | None = None
+    repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
     scaling: Scaling = "voxel"
     ar_order: Annotated[int, Field(ge=0, le=MAX_AR_ORDER)] = 3
     short_names: bool = False
     random_seed: Annotated[int, Field(ge=0)] = 0
 
 
-class DatasetSettings(MapSettings):
+class CohortSettings(TableRules):
+    """Who is in a group analysis, and its design.
+
+    Attributes
+    ----------
+    group_formula : str or None
+        Replaces the node's ``X``, and centres it.
+    site_column : str or None
+        The column of the tables of participants that holds each one's site.
+    exclude : tuple of str
+        Subjects or runs, such as ``sub-01`` and ``sub-02_run-2``, or files that list them.
+    missing : {"stop", "drop"}
+        What a missing covariate does to the run.
+    """
+
+    group_formula: str | None = None
+    site_column: str | None = None
+    exclude: Several[str] = ()
+    missing: Literal["stop", "drop"] = "stop"
+    random_seed: Annotated[int, Field(ge=0)] = 0
+
+
+class GroupMapSettings(MapSettings):
+    """What only a group's maps use. ``atlas`` is an image of labels, for the regional model."""
+
+    keep_outliers: bool = False
+    atlas: str | None = None
+
+
+class DatasetSettings(GroupMapSettings, CohortSettings):
     """A Dataset node's settings.
 
     Attributes
     ----------
-    inputs : the subjects' contrasts to pool, each with its expression if it is new (default: all)
-    group_formula : replaces the node's ``X``, and centres it
-    group_contrasts, visit_contrasts : named expressions of levels and covariates, and of sessions
-    exclude : subjects or runs, such as ``sub-01`` and ``sub-02_run-2``, or files that list them
-    max_fd : runs with a larger mean framewise displacement, in mm, are left out
-    missing : what a missing covariate does to the run
-    recode : ``COLUMN:OLD=NEW`` for values of the tables of participants that are to be read as others
-    trust_column : covariates whose values are right, however much they look like codes or slips
-    atlas : an image of labels, for the regional model
+    inputs : dict
+        The subjects' contrasts to pool, each with its expression if it is new (default: all).
+    group_contrasts, visit_contrasts : dict
+        Named expressions of levels and covariates, and of sessions.
+    max_fd : float or None
+        Runs with a larger mean framewise displacement, in mm, are left out.
     """
 
     inputs: dict[str, str | None] = Field(default_factory=dict)
-    group_formula: str | None = None
     group_contrasts: dict[str, str] = Field(default_factory=dict)
     visit_contrasts: dict[str, str] = Field(default_factory=dict)
-    site_column: str | None = None
-    exclude: tuple[str, ...] = ()
     max_fd: Annotated[float, Field(gt=0)] | None = None
-    missing: Literal["stop", "drop"] = "stop"
-    recode: Recodings = ()
-    trust_column: tuple[str, ...] = ()
-    keep_outliers: bool = False
-    atlas: str | None = None
-    random_seed: Annotated[int, Field(ge=0)] = 0

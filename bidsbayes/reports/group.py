@@ -1,54 +1,87 @@
 """The group report, made from saved results alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
-from nibabel.affines import apply_affine
 
-from bidsbayes.derivatives.folders import DcmGroupFolder, GroupFolder, SelectionFolder
+from bidsbayes.derivatives.fingerprint import Fingerprint
+from bidsbayes.derivatives.folders import (
+    DcmFolder,
+    DcmGroupFolder,
+    EvidenceFolder,
+    FitFolder,
+    GroupFolder,
+    SelectionFolder,
+    group_results,
+)
+from bidsbayes.derivatives.output_folder import ANALYSES, top_folder
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
-from bidsbayes.reports import glm_figures
-from bidsbayes.reports.canvas import BLUE, RED, WIDTH_INCHES, Picture, shortened, to_picture
+from bidsbayes.plotting.design import plot_design
+from bidsbayes.plotting.group import plot_coverage, plot_heterogeneity, plot_quality, plot_site_effects
+from bidsbayes.plotting.slices import Slicer
+from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import selection_section
 from bidsbayes.reports.dcm_group import dcm_group_section
 from bidsbayes.reports.methods import group_methods
-from bidsbayes.reports.page import drawing, write_page
-from bidsbayes.reports.quality import quality_figure
+from bidsbayes.reports.page import write_page
 from bidsbayes.reports.regional import regional_section
-from bidsbayes.reports.slices import Row, Slicer
 from bidsbayes.reports.subject import contrast_section, evidence_sections
 
+GROUP_REPORT = "group.html"
 
-def write_group_report(out_dir: Path) -> Path:
-    """Write ``group.html``, with every group analysis in the folder."""
-    with drawing():
-        groups = [_group_section(saved) for saved in GroupFolder.all_in(out_dir)]
-        selections = [*map(selection_section, SelectionFolder.all_in(out_dir))]
-        dcms = [dcm_group_section(saved.path, saved.entities["dcm"]) for saved in DcmGroupFolder.all_in(out_dir)]
-    return write_page(out_dir / "group.html", "group.html", groups=groups, selections=selections, dcms=dcms)
+
+def write_group_reports(out_dir: Path, latest: Collection[Path]) -> Path:
+    """Write an output folder's ``group.html``, and that of any earlier analysis which has just got a name.
+
+    ``latest`` are the records of the analyses that were just made.
+    """
+    for folder in top_folder(out_dir).glob(f"{ANALYSES}/*/"):
+        records = [saved.record_file for saved in group_results(folder)]
+        report = folder / GROUP_REPORT
+        written = report.stat().st_mtime_ns if report.exists() else 0
+        if folder != out_dir and any(path.stat().st_mtime_ns > written for path in records):
+            _write_report(folder, latest=())
+    return _write_report(out_dir, latest)
+
+
+def _write_report(out_dir: Path, latest: Collection[Path]) -> Path:
+    analyses = sorted(group_results(out_dir), key=lambda saved: saved.record_file not in latest)
+    subjects = _subjects_now(out_dir) if len(analyses) > len(latest) else {}
+    sections = []
+    for saved in analyses:
+        is_earlier = saved.record_file not in latest
+        changed = [name for name, then in saved.record().Subjects.items() if subjects.get(name, then) != then]
+        section = _SECTIONS[type(saved)](saved)
+        sections.append(
+            section | {"id": saved.stem, "is_earlier": is_earlier, "n_changed": len(changed) if is_earlier else 0}
+        )
+    named = [path.parent.name for path in sorted(out_dir.glob(f"{ANALYSES}/*/{GROUP_REPORT}"))]
+    return write_page(out_dir / GROUP_REPORT, "group.html", sections=sections, named=named)
+
+
+def _subjects_now(out_dir: Path) -> dict[str, Fingerprint]:
+    """The fingerprint of each subject's result that an analysis here would pool, by its record's name."""
+    folder = out_dir if any(out_dir.glob("sub-*/")) else top_folder(out_dir)
+    results = (saved for kind in (FitFolder, EvidenceFolder, DcmFolder) for saved in kind.finished(folder))
+    return {saved.record_file.name: record.Fingerprint for saved in results if (record := saved.readable_record())}
 
 
 def _group_section(saved: GroupFolder) -> dict[str, Any]:
-    record, sidecars = saved.record(), saved.contrasts()
-    file = {name: saved.path(ending) for name, ending in saved.FILES.items()}
-    slicer, count = Slicer(read_volume(file["mask"]), read_volume(file["underlay"])), read_volume(file["count"])
-    subjects, unit = (
-        load_table(file["subjects"], text=["subject", "site"]),
-        "%" if record["Units"].startswith("percent") else "",
-    )
+    record = saved.record()
+    summaries = saved.contrasts()
+    slicer = Slicer(read_volume(saved.file("mask")), read_volume(saved.file("underlay")))
+    subjects = load_table(saved.file("subjects"), text=["subject", "site"])
     contrasts = []
-    for label in record["Contrasts"]:
-        section = contrast_section(
-            saved, slicer, label, sidecars[label] | {"DegreesOfFreedom": record["DegreesOfFreedom"]}, unit
-        )
-        section["regional"] = "Regional" in section and regional_section(saved, slicer, label, section)
+    for label in record.Contrasts:
+        summary = summaries[label]
+        section = contrast_section(saved, slicer, label, summary, record.unit)
+        section["regional"] = summary.Regional and regional_section(saved, slicer, label, summary, section["slices"])
         contrasts.append(section | _site_section(saved, slicer, label, section))
     sites = subjects.groupby("site").agg(
         subjects=("subject", "size"),
@@ -56,71 +89,52 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
         mean_displacement=("mean_displacement", "mean"),
         outliers=("weight", lambda weights: int((weights < 1).sum())),
     )
-    design = load_design(file["design"]).iloc[np.argsort(subjects["site"], kind="stable")]
-    methods = group_methods(record, contrasts, len(subjects), len(sites))
+    design = load_design(saved.file("design")).iloc[np.argsort(subjects["site"], kind="stable")]
+    methods = group_methods(record, [summaries[label] for label in record.Contrasts], len(subjects), len(sites))
     return {
-        "id": saved.stem,
-        "title": ", ".join(filter(None, [*map(saved.entities.get, ("task", "model", "node")), record["Input"]])),
+        "kind": "maps",
+        "formula": record.Formula,
+        "title": ", ".join(filter(None, [*map(saved.entities.get, ("task", "model", "node")), record.Input])),
         "record": record,
-        "unit": unit,
+        "unit": record.unit,
         "contrasts": contrasts,
         "evidence": evidence_sections(saved, slicer),
         "sites": sites.reset_index().to_dict("records"),
         "outliers": subjects[subjects["weight"] < 1].to_dict("records"),
-        "left_out": load_table(file["left_out"], text=["subject", "part", "reason"]).to_dict("records"),
-        "design": to_picture(glm_figures.design_figure(design, "Subject, in order of site")),
-        "quality": quality_figure(
-            subjects,
-            {
-                "residual_ratio": "Residual variance, against the site's",
-                "mean_displacement": "Mean displacement (mm)",
-                "voxels": "Voxels",
-            },
+        "left_out": load_table(saved.file("excluded"), text=["subject", "part", "reason"]).to_dict("records"),
+        "design": to_picture(plot_design(design, "Subject, in order of site")),
+        "quality": to_picture(
+            plot_quality(
+                subjects,
+                {
+                    "residual_ratio": "Residual variance, against the site's",
+                    "mean_displacement": "Mean displacement (mm)",
+                    "voxels": "Voxels",
+                },
+            )
         ),
-        "count": to_picture(
-            slicer.draw([Row("Subjects at each voxel", count, "viridis", (0, len(subjects)))], slicer.choose())
-        ),
+        "count": to_picture(plot_coverage(slicer, read_volume(saved.file("count")), len(subjects))),
         "methods": methods,
         "references": references(methods),
     }
 
 
 def _site_section(saved: GroupFolder, slicer: Slicer, label: str, section: Mapping[str, Any]) -> dict[str, Any]:
-    def path(ending: str) -> Path:
-        return saved.path(f"contrast-{label}_{ending}")
-
-    if not path("siteCheck.tsv").exists():
+    path = partial(saved.contrast_file, label)
+    if not path("site_check").exists():
         return {"check": None}
-    spread, new, without = (
-        read_volume(path(f"{name}_statmap.nii.gz"))
-        for name in ("stat-heterogeneity", "desc-newSite_stat-probability", "desc-withoutAnySite_stat-probability")
-    )
-    rows = [
-        Row("Standard deviation between sites", spread, "viridis", (0, float(np.max(spread.dataobj)) or 1)),
-        Row("Probability of exceeding the threshold at a new site", new, "inferno", (0, 1)),
-        Row("The lowest probability when any one site is left out", without, "inferno", (0, 1)),
-    ]
-    peaks = load_table(path("peaks.tsv"), text=["site"])
+    spread, new, without = (read_volume(path(key)) for key in ("heterogeneity", "new_site", "without_any_site"))
+    peaks = load_table(path("peaks"), text=["site"])
     pooled = [read_volume(saved.contrast_file(label, kind)) for kind in ("effect", "variance")]
     return {
-        "check": load_table(path("siteCheck.tsv"), text=["without_site"]).to_dict("records"),
-        "spread": to_picture(slicer.draw(rows, section["slices"])),
-        "forest": _forest_figure(peaks, *pooled) if len(peaks) else None,
+        "check": load_table(path("site_check"), text=["without_site"]).to_dict("records"),
+        "spread": to_picture(plot_heterogeneity(slicer, spread, new, without, section["slices"])),
+        "forest": to_picture(plot_site_effects(peaks, *pooled)) if len(peaks) else None,
     }
 
 
-def _forest_figure(peaks: pd.DataFrame, mean: Any, variance: Any) -> Picture:
-    sites, groups = list(peaks["site"].unique()), list(peaks.groupby("peak"))
-    figure = Figure(figsize=(WIDTH_INCHES, 1 + 0.22 * len(sites)), layout="constrained")
-    for axes, (_, rows) in zip(figure.subplots(1, len(groups), sharey=True, squeeze=False)[0], groups, strict=True):
-        place = rows[["x", "y", "z"]].iloc[0].to_numpy(float)
-        voxel = tuple(np.rint(apply_affine(np.linalg.inv(mean.affine), place)).astype(int))
-        axes.errorbar(
-            rows["estimate"], rows["site"].map(sites.index), xerr=1.96 * rows["sd"], fmt="s", ms=4, color=BLUE
-        )
-        axes.errorbar(mean.dataobj[voxel], len(sites), xerr=1.96 * np.sqrt(variance.dataobj[voxel]), fmt="D", color=RED)
-        axes.axvline(0, color="grey", lw=0.7)
-        axes.set_yticks(range(len(sites) + 1), [*(shortened(site, 20) for site in sites), "posterior"])
-        axes.set(title=", ".join(f"{value:.0f}" for value in place), ylim=(len(sites) + 0.6, -0.6))
-        axes.spines[["top", "right"]].set_visible(False)
-    return to_picture(figure)
+_SECTIONS: dict[type, Callable[[Any], dict[str, Any]]] = {
+    GroupFolder: _group_section,
+    SelectionFolder: selection_section,
+    DcmGroupFolder: dcm_group_section,
+}

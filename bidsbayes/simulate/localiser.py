@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from nibabel.processing import resample_from_to
 
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import make_design
 from bidsbayes.simulate.fields import blob, fmri_noise, smooth_noise
-from bidsbayes.spatial.grid import Image, MaskedGrid
 
 SPACE = "MNI152NLin2009aSym"
 REPETITION_TIME = 2.0
@@ -26,7 +27,7 @@ _HOUSE = [((27, -46, -9), 5.5, 1.7), ((-27, -46, -9), 5.5, 1.7)]
 class Anatomy:
     """A T1w image, and the grey matter probability of each voxel of a functional grid."""
 
-    t1w: Image
+    t1w: Nifti1Image
     grid: MaskedGrid
     grey_matter: np.ndarray
 
@@ -60,7 +61,8 @@ def subject_effects(grid: MaskedGrid, rng: np.random.Generator, *, selectivity: 
 
     ``selectivity`` scales the regions that only faces drive.
     """
-    shift, gain = rng.normal(0, 1.5, 3), rng.normal(1, 0.1)
+    shift = rng.normal(0, 1.5, 3)
+    gain = rng.normal(1, 0.1)
     visual, face, house = (
         gain * np.sum([peak * blob(grid, centre + shift, sd) for centre, sd, peak in regions], axis=0)
         for regions in (_VISUAL, _FACE, _HOUSE)
@@ -88,7 +90,9 @@ def with_noise(
     fwhm: float = 1.2,
 ) -> SimulatedRun:
     """A ``(T, N)`` signal in percent, with drift, motion artefact, and AR(1) noise smoothed by ``fwhm`` voxels."""
-    mask, grey, n_scans = anatomy.grid.mask, anatomy.grey_matter, len(percent)
+    mask = anatomy.grid.mask
+    grey = anatomy.grey_matter
+    n_scans = len(percent)
     motion = np.cumsum(rng.normal(0, 1, (n_scans, 6)), axis=0) * np.repeat([0.02, 0.0003], 3)
     nuisance = np.column_stack([motion / motion.std(axis=0), np.cos(np.pi * (np.arange(n_scans) + 0.5) / n_scans)])
     percent = percent + 0.2 * nuisance @ smooth_noise(mask, nuisance.shape[1], 4, rng)

@@ -11,23 +11,23 @@ import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle, random_signs, sum_of_squares
 from bidsbayes.spatial.field import Field, LearntField
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
-from bidsbayes.spatial.window import Window
 
 _BUNDLES = 2
 _OVERSHOOT = 1.5
-_FEWEST_ROUNDS, _MAX_ROUNDS = 5, 60
+_FEWEST_ROUNDS = 5
+_MAX_ROUNDS = 60
 _TOLERANCE = 0.05
 
 
 def learn_adaptive(
-    graph: VoxelGraph,
+    graph: Graph,
     likelihood: MapLikelihood,
     data: DataPrecision,
     redundancy: float,
@@ -41,13 +41,14 @@ def learn_adaptive(
     zoom = graph.zoom
     strongest = tuning.QUIET_STRENGTH * zoom**4
     # In smooth noise a window holds fewer independent values, and chance would relax the prior.
-    window = Window(graph, tuning.STRENGTH_WINDOW * zoom * redundancy**0.2)
+    window = graph.window(tuning.STRENGTH_WINDOW * zoom * redundancy**0.2)
     pseudo_count = tuning.PSEUDO_COUNT / (tuning.STRENGTH_WINDOW_SIDE * zoom) ** graph.n_dimensions / redundancy
 
     # The first map is the data. Each other is a simulation: true innovations, and noise.
     scores = [data.scores(likelihood.null_bundle(index, rng)) for index in range(_BUNDLES)]
     truths = [random_signs(graph.size, rng) for _ in scores]
-    scores[0][:, 0], truths[0][:, 0] = data.apply(bundle_of(likelihood.estimate[None]))[:, 0], 0
+    scores[0][:, 0] = data.apply(bundle_of(likelihood.estimate[None]))[:, 0]
+    truths[0][:, 0] = 0
     errors = [empty_bundle(graph.size) for _ in scores]
 
     def estimated_innovations(solver: Solver, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +62,8 @@ def learn_adaptive(
             innovations[:, 0] = 0
         return first, sum_of_squares(innovations)
 
-    field, typical = Field(graph, 2, tuning.RIDGE / zoom**2, strongest), strongest
+    field = Field(graph, 2, tuning.RIDGE / zoom**2, strongest)
+    typical = strongest
     changes: list[float] = []
     for _ in range(_MAX_ROUNDS):
         solver = Solver(field, data)

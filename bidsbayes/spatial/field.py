@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from bidsbayes.geometry import Graph
 from bidsbayes.spatial import kernels
 from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
-from bidsbayes.spatial.graph import VoxelGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +22,15 @@ class Field:
     - order 2: ``P = L diag(strength) L``, the only order whose strength may vary over the N voxels
     """
 
-    graph: VoxelGraph
+    graph: Graph
     order: Literal[0, 1, 2]
     ridge: float
     strength: float | np.ndarray
+
+    def __repr__(self) -> str:
+        return (
+            f"<Field | order {self.order}, {self.graph.size:,} voxels, median strength {np.median(self.strength):.3g}>"
+        )
 
     def with_strength(self, strength: float | np.ndarray) -> Field:
         """The same kind of field, with another strength."""
@@ -85,3 +90,7 @@ class LearntField:
     field: Field
     changes: tuple[float, ...]
     converged: bool
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<LearntField | order {self.field.order}, {len(self.changes)} rounds, {state}>"

@@ -21,16 +21,18 @@ Array = np.ndarray
 Tilt = Callable[[Field], Array]
 
 # The gamma prior on one strength, for a likelihood whose median precision is one.
-STRENGTH_SHAPE, STRENGTH_RATE = 0.5, 0.02
+STRENGTH_SHAPE = 0.5
+STRENGTH_RATE = 0.02
 _LOG_STRENGTH_BEYOND_BELIEF = 7.0
-_BLOCK_SIDE = 4
+BLOCK_SIDE = 4
 
 
 class OneStrength:
     """For the Laplacian and global priors. A state is the strength."""
 
     def __init__(self, field: Field, tilt: Tilt) -> None:
-        self._learnt, self._shape = float(field.strengths[0]), STRENGTH_SHAPE + field.graph.size / 2
+        self._learnt = float(field.strengths[0])
+        self._shape = STRENGTH_SHAPE + field.graph.size / 2
         knots = np.arange(np.log(self._learnt) - 4, _LOG_STRENGTH_BEYOND_BELIEF + 1)
         halves = [tilt(field.with_strength(np.exp(knot))).sum() / 2 for knot in knots]
         # It fades to nothing at both ends, where the data or the prior decide everything.
@@ -71,14 +73,6 @@ class OneStrength:
         return float(strengths[1]) if ends[1] - ends[0] > -rng.exponential() else state
 
 
-def block_labels(mask: Array) -> Array:
-    """``(2, N)``: each voxel's cube in two partitions, the second shifted by half a cube. All are numbered together."""
-    voxels = np.argwhere(mask)
-    corners = np.array([(voxels - voxels.min(axis=0) + shift) // _BLOCK_SIDE for shift in (0, _BLOCK_SIDE // 2)])
-    keys = np.ravel_multi_index(tuple(np.moveaxis(corners, -1, 0)), corners.max(axis=(0, 1)) + 1)
-    return np.unique(2 * keys + [[0], [1]], return_inverse=True)[1].reshape(2, -1).astype(np.uint32)
-
-
 class LocalStrengths:
     """For the adaptive prior: the learnt quiet strength, times a factor for each of a voxel's two cubes.
 
@@ -86,12 +80,14 @@ class LocalStrengths:
     """
 
     def __init__(self, field: Field, tilt: Tilt) -> None:
-        self._labels, self._quiet = block_labels(field.graph.mask), field.strengths.max()
+        self._labels = field.graph.blocks(BLOCK_SIDE)
+        self._quiet = field.strengths.max()
         sizes, tilts, logs = (
             np.bincount(self._labels.ravel(), np.tile(values, 2))
             for values in (np.ones(field.graph.size), tilt(field), np.log(field.strengths / self._quiet))
         )
-        self._shapes, self._learnt = 1 + np.maximum(sizes + tilts, 0) / 2, logs / sizes / 2
+        self._shapes = 1 + np.maximum(sizes + tilts, 0) / 2
+        self._learnt = logs / sizes / 2
 
     def start(self, rng: np.random.Generator) -> Array:
         """Scattered about the learnt strengths."""

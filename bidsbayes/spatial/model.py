@@ -6,12 +6,12 @@ from typing import get_args
 
 import numpy as np
 
+from bidsbayes.geometry import Graph
 from bidsbayes.inputs.choices import PpmName, PriorName
 from bidsbayes.inputs.errors import UsageError, suggest
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.adaptive import learn_adaptive
 from bidsbayes.spatial.field import Field, LearntField
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
 from bidsbayes.spatial.noise import DataPrecision, NoiseField
 from bidsbayes.spatial.shared_noise import discount_shared_noise
@@ -27,11 +27,16 @@ class MapModel:
 
     Attributes
     ----------
-    likelihood : after the discount of shared noise
-    data : the precision matrix that is given to its errors
-    prior : ``None`` for the flat prior
-    noise_redundancy : one plus the summed correlation of a voxel's noise with its six neighbours'
-    shared_noise : the share of brain-wide noise patterns that was put down to noise
+    likelihood : MapLikelihood
+        After the discount of shared noise.
+    data : DataPrecision
+        The precision matrix that is given to its errors.
+    prior : LearntField or None
+        ``None`` for the flat prior.
+    noise_redundancy : float
+        One plus the summed correlation of a voxel's noise with its six neighbours'.
+    shared_noise : float
+        The share of brain-wide noise patterns that was put down to noise.
     """
 
     unit: float
@@ -40,6 +45,9 @@ class MapModel:
     prior: LearntField | None
     noise_redundancy: float = 1.0
     shared_noise: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<MapModel | {len(self.likelihood.estimate):,} voxels, noise redundancy {self.noise_redundancy:.2g}>"
 
 
 def check_prior(prior: str, ppm: str = "protected") -> None:
@@ -51,7 +59,7 @@ def check_prior(prior: str, ppm: str = "protected") -> None:
 
 def learn_model(
     likelihood: MapLikelihood,
-    graph: VoxelGraph,
+    graph: Graph,
     prior: PriorName,
     tissues: np.ndarray | None,
     rng: np.random.Generator,
@@ -82,7 +90,8 @@ def learn_model(
     else:
         inflation = redundancy ** (tuning.TEMPERING / 2)
         # In this larger unit the precisions stay as they are, and so count for less. The null maps are our own copy.
-        likelihood, unit = replace(likelihood, estimate=likelihood.estimate / np.float32(inflation)), unit * inflation
+        likelihood = replace(likelihood, estimate=likelihood.estimate / np.float32(inflation))
+        unit = unit * inflation
         if likelihood.null_maps is not None:
             np.divide(likelihood.null_maps, inflation, out=likelihood.null_maps)
         edges = graph.divided(tissues) if prior == "tissue" and tissues is not None else graph
@@ -98,7 +107,7 @@ def learn_model(
 
 
 def _laplacian(
-    likelihood: MapLikelihood, graph: VoxelGraph, rng: np.random.Generator, n_threads: int | None
+    likelihood: MapLikelihood, graph: Graph, rng: np.random.Generator, n_threads: int | None
 ) -> tuple[DataPrecision, LearntField]:
     """This prior has the spectrum of the noise, so that the noise field would erase any effect that is smoother.
 

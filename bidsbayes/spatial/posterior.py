@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.geometry import Graph
 from bidsbayes.inference import probability_above
 from bidsbayes.inference.chains import Sampler, some_draws
 from bidsbayes.inputs.choices import PriorName
@@ -12,8 +13,8 @@ from bidsbayes.spatial.draws import check_draws, draw_errors
 from bidsbayes.spatial.excursions import joint_by_bound, joint_by_draws
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.gibbs import MapChains, sample_maps
-from bidsbayes.spatial.graph import VoxelGraph
 from bidsbayes.spatial.likelihood import MapLikelihood
+from bidsbayes.spatial.lumps import Lumps
 from bidsbayes.spatial.model import MapModel, learn_model
 from bidsbayes.spatial.solver import Solver
 from bidsbayes.spatial.variance import likelihood_covariances, posterior_moments
@@ -25,11 +26,16 @@ class MapPosterior:
 
     Attributes
     ----------
-    mean, variance : (N,)
-    neighbour_covariance : (3, N) the Gaussian's, of each voxel with the next one along each axis
-    unpooled_sd : (N,) of an error that neighbours share wholly, and that no prior reduces
-    noise_kept : the sd of the noise in the mean, as a share of the unshrunk estimate's, at the median voxel
-    variational : beside chains, the Gaussian that they check
+    mean, variance : ndarray
+        ``(N,)`` each voxel's marginal moments.
+    neighbour_covariance : ndarray
+        ``(3, N)`` the Gaussian's, of each voxel with the next one along each axis.
+    unpooled_sd : ndarray
+        ``(N,)`` of an error that neighbours share wholly, and that no prior reduces.
+    noise_kept : float
+        The sd of the noise in the mean, as a share of the unshrunk estimate's, at the median voxel.
+    variational : MapPosterior or None
+        Beside chains, the Gaussian that they check.
     """
 
     mean: np.ndarray
@@ -41,6 +47,10 @@ class MapPosterior:
     noise_kept: float
     chains: MapChains | None = None
     variational: MapPosterior | None = None
+
+    def __repr__(self) -> str:
+        state = "converged" if self.converged else "not converged"
+        return f"<{type(self).__name__} | {len(self.mean):,} voxels, {state}>"
 
     @property
     def field(self) -> Field | None:
@@ -70,12 +80,16 @@ class MapPosterior:
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.chains and added_variance is None:
             return self.chains.beyond(upper, lower)
-        mean, sd = self.mean.astype(float), np.sqrt(self.variance + (0 if added_variance is None else added_variance))
+        mean = self.mean.astype(float)
+        sd = np.sqrt(self.variance + (0 if added_variance is None else added_variance))
         return probability_above(mean - upper, sd, 0), probability_above(lower - mean, sd, 0)
 
     def _all_exceed(self, limit: np.ndarray | float, order: np.ndarray) -> np.ndarray:
         if self.chains:
             return joint_by_draws(self.chains.pooled, limit, order)
+        return self._bound_all_exceed(limit, order)
+
+    def _bound_all_exceed(self, limit: np.ndarray | float, order: np.ndarray, lumps: Lumps | None = None) -> np.ndarray:
         nulls = self.model.likelihood.null_maps
         return joint_by_bound(
             self.mean - limit,
@@ -84,6 +98,7 @@ class MapPosterior:
             order,
             self.model.data.graph,
             np.inf if nulls is None or self.model.prior is None else len(nulls),
+            lumps,
         )
 
     def draws(self, count: int, seed: int = 0, n_threads: int | None = None) -> np.ndarray:
@@ -99,14 +114,15 @@ class MapPosterior:
 
 def _with_unpooled(maps: np.ndarray, sd: np.ndarray, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
-    for values in maps.reshape(-1, len(sd)) if sd.any() else ():
-        values += rng.standard_normal() * sd
+    if sd.any():
+        for values in maps.reshape(-1, len(sd)):
+            values += rng.standard_normal() * sd
     return maps
 
 
 def fit_map(
     likelihood: MapLikelihood,
-    graph: VoxelGraph,
+    graph: Graph,
     *,
     prior: PriorName = "adaptive",
     tissues: np.ndarray | None = None,
@@ -120,22 +136,26 @@ def fit_map(
     The ``"tissue"`` prior needs ``(C, N)`` tissue probabilities. The flat prior has nothing to sample. The result
     depends on the seed, but not on the number of threads.
     """
-    rng, unpooled = np.random.default_rng(seed), np.full(graph.size, np.sqrt(unpooled_variance), np.float32)
+    rng = np.random.default_rng(seed)
+    unpooled = np.full(graph.size, np.sqrt(unpooled_variance), np.float32)
     if sampler:
         check_draws(sampler.n_draws, graph.size)
     with serial_blas():
         model = learn_model(likelihood, graph, prior, tissues, rng, n_threads)
         if model.prior is None:
-            mean, covariances, converged = likelihood.estimate, likelihood_covariances(likelihood, graph), True
+            mean = likelihood.estimate
+            covariances = likelihood_covariances(likelihood, graph)
+            converged = True
             noise_kept = 1.0
         else:
             solver = Solver(model.prior.field, model.data)
             mean, covariances, noise = posterior_moments(solver, model.likelihood, rng, n_threads)
             noise_kept = float(np.sqrt(np.median(noise * model.likelihood.precision))) / model.likelihood.null_sd
-            mean, covariances = mean * model.unit, covariances * model.unit**2
+            mean = mean * model.unit
+            covariances = covariances * model.unit**2
             converged = model.prior.converged and solver.converged
         if unpooled.any():
-            covariances += unpooled * np.vstack([unpooled, unpooled.take(graph.neighbours.T[3:], mode="clip")])
+            covariances += unpooled * np.vstack([unpooled, unpooled.take(graph.following, mode="clip")])
         posterior = MapPosterior(mean, covariances[0], covariances[1:], unpooled, model, converged, noise_kept)
         if sampler is None or model.prior is None:
             return posterior

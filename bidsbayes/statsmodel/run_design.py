@@ -91,7 +91,7 @@ class _RunSpace(Namespace):
         timing, amplitudes = self.events.trials(variable.timing[active], numbers, name.removeprefix(TRIAL_TYPE))
         self.used.append(timing)
         onsets, durations = timing.to_numpy().T
-        return timing, (onsets, durations, amplitudes)
+        return timing.assign(**{MODULATION: amplitudes}), (onsets, durations, amplitudes)
 
     def _amplitudes(self, variable: Variable) -> np.ndarray | None:
         """Of the events that a variable is about: it is zero throughout the trial types that it leaves alone."""
@@ -180,7 +180,8 @@ def design_run(
     transform(node.instructions, space)
     variables = _predictors(model, space)
     step = space.step
-    space.events.check_times(space.used, len(times) * step, step, header_time)
+    is_chosen = model.settings.repetition_time is not None
+    space.events.check_times(space.used, len(times) * step, step, header_time, is_chosen=is_chosen)
 
     named = node.named
     effects = {}

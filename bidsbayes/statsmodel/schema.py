@@ -298,6 +298,8 @@ class StatsModel(Part):
         model["HighPassFilterCutoffHz"] = self.run.Model.Options and self.run.Model.Options.HighPassFilterCutoffHz
         steps = [step.model_dump(mode="json", exclude={"Description"}) for step in self.run.instructions]
         own = self.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "short_names"})
+        if self.settings.repetition_time not in (None, "sidecar"):
+            own["repetition_time"] = self.settings.repetition_time
         return {"Transformations": steps, **model, **own, **self.settings.event_changes}
 
 

@@ -23,7 +23,7 @@ class Variable:
     ----------
     values : numbers or labels. For events, the index is the line of their file.
     timing : each row's ``onset`` and ``duration``, if the rows are events
-    events : the timing of the events that a regressor was made from
+    events : the timing and the ``modulation`` of the events that a regressor was made from
     amplitudes : of those events, while the regressor is still in their unit
     parse : reads a file's labels as numbers, with errors for the given lines
     effect : whether a contrast may be wanted of it, unlike a confound or a derivative

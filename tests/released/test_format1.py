@@ -13,8 +13,15 @@ import pytest
 from helpers import one, values
 
 from bidsbayes.cli import app, ppm
-from bidsbayes.derivatives.folders import report_file
-from bidsbayes.derivatives.records import read_record
+from bidsbayes.derivatives.folders import (
+    DcmFolder,
+    DcmGroupFolder,
+    EvidenceFolder,
+    FitFolder,
+    GroupFolder,
+    SelectionFolder,
+    report_file,
+)
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.files import load_table
 from bidsbayes.io.likelihoods import load_likelihood
@@ -22,6 +29,10 @@ from bidsbayes.statsmodel.schema import read_stats_model
 
 pytestmark = pytest.mark.usefixtures("unrendered")
 GROUP = ("group", "--group-formula=~ diagnosis", "--site-column=site")
+RECORDS = {
+    kind.outputs["record"].ending: kind.record_type
+    for kind in (FitFolder, DcmFolder, EvidenceFolder, GroupFolder, SelectionFolder, DcmGroupFolder)
+}
 
 
 def unpack(folder):
@@ -53,8 +64,10 @@ def test_every_stored_file_opens(stored):
             assert energies == pytest.approx(table["free_energy"].to_dict(), abs=1e-3)
         elif kind == "smdl.json":
             assert read_stats_model(path).Name in path.name
-        elif "FormatVersion" in json.loads(path.read_text()):
-            assert read_record(path)["FormatVersion"] == 1
+        elif kind in RECORDS:
+            stored_keys = json.loads(path.read_text())
+            record = RECORDS[kind].read(path)
+            assert record.FormatVersion == 1 and not record.model_extra and stored_keys.keys() <= dict(record).keys()
         opened.add(kind)
     records = {f"{name}.json" for name in ("likelihood", "dcm", "evidence", "model", "selection", "group", "smdl")}
     assert records | {"likelihood.npz", "dcm.npz"} <= opened

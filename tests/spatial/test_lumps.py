@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from bidsbayes.geometry import VoxelGraph
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.simulate.fields import smooth_noise
-from bidsbayes.spatial import VoxelGraph
 from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.lumps import SmoothedNoise
@@ -70,6 +70,8 @@ def test_the_best_lump_of_noise_is_seldom_thought_real(fwhm):
     for rng in np.random.default_rng(2).spawn(4):
         maps = smooth_noise(grid.mask, 64 + 50, fwhm, rng)
         noise = SmoothedNoise(grid.graph, maps[:64], np.ones(grid.graph.size))
-        best += [lumps.real.max() for scores in maps[64:] for lumps in noise.rises_and_dips(scores)]
+        best += [
+            lumps.real.max() for scores in maps[64:] for lumps in noise.rises_and_dips(noise.smooth_scores(scores))
+        ]
     assert np.mean(np.array(best) > 0.95) < 0.05
     assert 0.1 < np.mean(np.array(best) > 0.5) < 0.5

@@ -6,9 +6,10 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
+from nibabel import Nifti1Image
+
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.spatial.grid import Image
 
 _SHORTEST_REPETITION = 0.02
 _LONGEST_REPETITION = 30.0
@@ -27,7 +28,7 @@ class Timing:
     header_time: float | None = None
 
 
-def repetition_time_of(metadata: Mapping[str, Any], image: Image, choice: float | str | None = None) -> float:
+def repetition_time_of(metadata: Mapping[str, Any], image: Nifti1Image, choice: float | str | None = None) -> float:
     """In seconds: the sidecar's, unless ``choice`` is ``"header"`` or a number."""
     if isinstance(choice, float | int):
         return float(choice)
@@ -54,7 +55,7 @@ def repetition_time_of(metadata: Mapping[str, Any], image: Image, choice: float 
     return float(given)
 
 
-def _header_time(image: Image) -> float | None:
+def _header_time(image: Nifti1Image) -> float | None:
     """In seconds. Headers often hold milliseconds, whatever unit they name."""
     value = float(f"{image.header.get_zooms()[3]:.6g}")
     if image.header.get_xyzt_units()[1] == "msec" or value > _LONGEST_REPETITION:
@@ -62,7 +63,13 @@ def _header_time(image: Image) -> float | None:
     return value if _SHORTEST_REPETITION <= value <= _LONGEST_REPETITION else None
 
 
-def run_timing(metadata: Mapping[str, Any], image: Image, choice: float | str | None = None) -> Timing:
+def other_header_time(image: Nifti1Image, repetition_time: float) -> float | None:
+    """The repetition time in the header, if it could be right and is not the one given."""
+    header_time = _header_time(image)
+    return header_time if header_time and abs(header_time - repetition_time) > 1e-3 else None
+
+
+def run_timing(metadata: Mapping[str, Any], image: Nifti1Image, choice: float | str | None = None) -> Timing:
     """``StartTime`` if the sidecar gives it, and otherwise the middle of a scan's acquisition.
 
     ``choice`` is the setting ``repetition_time``.
@@ -72,11 +79,8 @@ def run_timing(metadata: Mapping[str, Any], image: Image, choice: float | str | 
     notes = []
     if repetition_time != metadata.get("RepetitionTime"):
         notes.append(f"A repetition time of {repetition_time:g} s is used, as asked, and not the sidecar's.")
-    header_time = _header_time(image)
-    if header_time and abs(header_time - repetition_time) > 1e-3:
+    if header_time := other_header_time(image, repetition_time):
         notes.append(f"The header's repetition time is {header_time:g} s; {repetition_time:g} s is used.")
-    else:
-        header_time = None
 
     if "StartTime" in metadata:
         start_time = sidecar_number(metadata["StartTime"], "StartTime")
@@ -95,7 +99,7 @@ def run_timing(metadata: Mapping[str, Any], image: Image, choice: float | str | 
     return Timing(repetition_time, start_time, tuple(notes), header_time)
 
 
-def slice_times(metadata: Mapping[str, Any], image: Image) -> tuple[int, list[float]] | None:
+def slice_times(metadata: Mapping[str, Any], image: Nifti1Image) -> tuple[int, list[float]] | None:
     """The axis of a raw run's slices, and the time of each along it; ``None`` if its sidecar gives none."""
     if not metadata.get("SliceTiming"):
         return None
