@@ -4,15 +4,14 @@ Folders are listed as they are needed. An index of a thousand subjects' derivati
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bidsbayes.inputs.errors import InputError, InvalidDatasetError, MissingInputError, UsageError, listing, suggest
-from bidsbayes.inputs.tables import read_table
+from bidsbayes.inputs.people import People
+from bidsbayes.inputs.tables import same_label
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.names import describes, entities_of, suffix_of
-from bidsbayes.statsmodel.variables import same_label
 
 IMAGE_EXTENSIONS = (".nii", ".nii.gz")
 Query = Mapping[str, Any]
@@ -31,12 +30,14 @@ def list_subjects(root: Path) -> list[str]:
     return sorted(path.name.removeprefix("sub-") for path in root.glob("sub-*") if path.is_dir())
 
 
-def listed_subjects(root: Path) -> set[str]:
-    """The labels in a data set's ``participants.tsv``; none, if that is missing or cannot be read."""
-    with suppress(InputError):
-        ids = read_table(root / "participants.tsv", ["participant_id"]).labels("participant_id").dropna()
-        return set(ids.str.replace(r"(?i)^sub-", "", regex=True))
-    return set()
+def listed_subjects(root: Path, known: Collection[str] = ()) -> set[str]:
+    """The labels in a data set's ``participants.tsv``; none, if that is missing or cannot be read.
+
+    An ID that lost its zeros is spelt as the subject's folder is, or as it is among the ``known`` labels.
+    """
+    people = People(root)
+    people.recognise(known)
+    return set(people.listed)
 
 
 def passing(paths: Sequence[Path], queries: Sequence[Query]) -> list[Path]:

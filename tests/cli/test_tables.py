@@ -93,5 +93,9 @@ def test_remedies_for_covariates_work(run, pristine_cohort, tmp_path):
     code, message = run(*command, "--recode", "age:-999=n/a", "--missing", "drop")
     assert code == 0 and "Left out: sub-01: it has no age" in message
     assert run(*command, "--trust-column", "age")[0] == 0
-    edit(table, lambda people: people[1:])
-    assert "sub-01 has no row with its ID" in run(*command)[1]
+    edit(table, lambda people: people.assign(participant_id=range(1, 7)).replace({"participant_id": {6: "sub-06"}}))
+    code, message = run(*command, "--trust-column", "age")
+    assert code == 0 and "Left out" not in message
+    (cohort / "study/phenotype").mkdir()
+    (cohort / "study/phenotype/iq.tsv").write_text("participant_id\tiq\nsub-02\t100\n")
+    assert "sub-01 has no row with its ID" in run(*command, "--group-formula=~ iq")[1]

@@ -14,11 +14,10 @@ from bidsbayes.inputs.exclusions import BY_THE_USER, excluded_names
 from bidsbayes.inputs.formula import FormulaDesign, formula_design, parse_formula
 from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.inputs.people import DATASET, People, check_options, check_pooled_labels
-from bidsbayes.inputs.tables import column_key
+from bidsbayes.inputs.tables import column_key, same_label
 from bidsbayes.io.names import describes, excluded_entities
 from bidsbayes.statsmodel.schema import US, Node, StatsModel
 from bidsbayes.statsmodel.upper_design import design_of, node_design
-from bidsbayes.statsmodel.variables import same_label
 
 
 class Person(NamedTuple):

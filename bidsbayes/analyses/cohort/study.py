@@ -39,7 +39,8 @@ class Study:
 
     @cached_property
     def _listed(self) -> set[str]:
-        return listed_subjects(self._tables) if self._tables else set()
+        fitted = [path.name.removeprefix("sub-") for path in self._places[""][0].glob("sub-*/")]
+        return listed_subjects(self._tables, fitted) if self._tables else set()
 
     @cached_property
     def _folders(self) -> set[str]:
