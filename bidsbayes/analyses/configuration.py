@@ -10,7 +10,7 @@ from bidsbayes.inputs.choices import DEFAULT_DRAWS, FEWEST_DRAWS, MAX_DRAWS, Con
 from bidsbayes.inputs.contrasts import named_expressions
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import UsageError, listing
-from bidsbayes.inputs.model import CohortSettings, GroupMapSettings, MapSettings, RunModel, RunSettings
+from bidsbayes.inputs.model import CohortSettings, EventRules, GroupMapSettings, MapSettings, RunModel, RunSettings
 
 _LONGEST_NAME = 64
 
@@ -257,7 +257,7 @@ class Acquisition(Description):
     delay: float | None = None
 
 
-class FmriOptions(Acquisition):
+class FmriOptions(Acquisition, EventRules):
     """What only DCMs of fMRI take. There is one file of each kind for each run."""
 
     timeseries: Several[Location] = ()
@@ -283,6 +283,8 @@ class DcmFitConfiguration(Configuration, FmriOptions):
     def _check(self) -> None:
         if self.inference != "mcmc":
             self.refuse(["draws"], "without '--inference mcmc'")
+        if not self.events or any(path.suffix.lower() == ".mat" for path in self.events):
+            self.refuse(EventRules.model_fields, "without tables of --events")
         if not self.evoked:
             self.refuse(["forward"], "without --evoked")
             return

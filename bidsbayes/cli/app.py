@@ -10,6 +10,7 @@ from bidsbayes.cli.descriptor import PrintDescriptor
 from bidsbayes.cli.options import (
     Parser,
     add_cores,
+    add_event_options,
     add_exclude,
     add_group_options,
     add_list,
@@ -17,8 +18,10 @@ from bidsbayes.cli.options import (
     add_name,
     add_peb_options,
     add_subjects,
+    add_table_options,
     add_template,
     count,
+    seconds_or,
 )
 from bidsbayes.inputs.choices import HrfName, Scaling
 from bidsbayes.inputs.errors import UnknownLevelError
@@ -86,6 +89,14 @@ def build_parser() -> Parser:
         "--scaling", choices=get_args(Scaling), help="percent of the voxel's mean (default), or of the brain's"
     )
     model.add_argument("--ar-order", type=int, metavar="P", help="the order of the noise's autoregression (default: 3)")
+    tables = add_table_options(parser)
+    add_event_options(tables)
+    tables.add_argument(
+        "--repetition-time",
+        type=seconds_or("sidecar", "header"),
+        metavar="SECONDS",
+        help="or 'header' or 'sidecar' (default: the sidecar's, unless the header and the events contradict it)",
+    )
     add_map_options(parser, saved=False)
     connectivity = parser.add_argument_group("dynamic causal models")
     connectivity.add_argument(

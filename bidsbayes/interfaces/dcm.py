@@ -16,7 +16,7 @@ from bidsbayes.dcm import DcmFit, load_models
 from bidsbayes.derivatives.folders import LooseDcmGroupFolder
 from bidsbayes.derivatives.outputs import DCM_FITS
 from bidsbayes.inputs.choices import DEFAULT_DRAWS
-from bidsbayes.inputs.model import DatasetSettings
+from bidsbayes.inputs.model import DatasetSettings, EventRules
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 from bidsbayes.interfaces.people import PeopleInputSpec, people_of
 from bidsbayes.io.designs import load_design
@@ -64,6 +64,7 @@ class _FitDcmInputSpec(StepInputSpec):
     model_file = File(exists=True, mandatory=True, desc="a TOML model space")
     timeseries_files = InputMultiObject(File(exists=True), mandatory=True, desc="one table for each run")
     events_files = InputMultiObject(File(exists=True))
+    event_rules = traits.Dict(usedefault=True, desc="how they are read, such as event_units and missing_duration")
     confounds_files = InputMultiObject(File(exists=True))
     tr = _per_run("in seconds", usedefault=True)
     delays = _per_run("in seconds", usedefault=True)
@@ -97,6 +98,8 @@ class FitDcm(Step):
             paths(given.events_files),
             paths(given.confounds_files),
             given.get(),
+            rules=EventRules.checked(**given.event_rules),
+            models=models,
         )
         options = {name: getattr(given, name) for name in ("conventions", "inference", "n_draws", "seed")}
         return _written(fit_models([(model, data) for model in models], **options, n_threads=given.num_threads), folder)

@@ -8,6 +8,7 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from bidsbayes.analyses.subject.contrasts import map_contrast
 from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
+from bidsbayes.analyses.subject.timing import other_header_time
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
@@ -47,15 +48,16 @@ class BuildDesign(Step):
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
-        shape = read_header(Path(given.bold_file)).shape
-        check_bold_shape(shape)
+        image = read_header(Path(given.bold_file))
+        check_bold_shape(image.shape)
         built = build_design(
-            shape[3],
+            image.shape[3],
             given.events_file and Path(given.events_file),
             given.confounds_file and Path(given.confounds_file),
             given.repetition_time,
             given.start_time,
             StatsModel.from_file(given.model, "The model") if given.model else flag_model(),
+            header_time=other_header_time(image, given.repetition_time),
         )
         save_design(folder / "design.tsv", built.design.matrix)
         built.events.to_csv(folder / "events.tsv", sep="\t", index=False)

@@ -33,6 +33,8 @@ def init_dcm_wf(
     settings = plan.model.settings
     fitting = FitDcm(
         model_file=dcm.file,
+        # The design has already checked and mended the events that it passes on.
+        event_rules={"event_units": "seconds", "repeated_events": "keep", "trust_column": "modulation"},
         tr=[run.timing.repetition_time for run in plan.runs],
         delays=[run.timing.start_time for run in plan.runs],
         echo_time=list(echo_times),

@@ -117,9 +117,10 @@ def check_alike(results: Results, model: StatsModel | None = None, *, template: 
         if saved.settings is not None and spaces[1][0] in OWN_SPACES:
             raise InputError(f"{person} is in its own space, not in a template. Fit the subjects with --space.")
     for name, settings in others:
-        if settings != usual.settings:
-            both = [dict(one or {}) for one in (usual.settings, settings)]
-            keys = [key for key in both[0] | both[1] if both[0].get(key) != both[1].get(key)]
+        both = [dict(one or {}) for one in (usual.settings, settings)]
+        # These only bring a site's files to seconds, so sites may differ in them.
+        keys = [key for key in both[0] | both[1] if key not in ("event_units", "repetition_time")]
+        if keys := [key for key in keys if both[0].get(key) != both[1].get(key)]:
             raise InputError(
                 f"{first} and {name} have different settings ({listing(keys)}), so they cannot be pooled. Run the "
                 "participant level again with the same options for everyone."
@@ -164,7 +165,10 @@ def whole_results(
 
 
 def log_left_out(cohorts: Iterable[Cohort]) -> None:
-    """Who is not in a group analysis, and why, each once."""
+    """Who is not in a group analysis, and why, and what was adjusted in its covariates, each once."""
+    cohorts = list(cohorts)
+    for note in dict.fromkeys(note for cohort in cohorts for note in cohort.notes):
+        logger.info(f"Note: {note}")
     rows = dict.fromkeys(row for cohort in cohorts for row in cohort.left_out.itertuples(index=False))
     for subject, part, reason in rows:
         logger.info(f"Left out: {subject}{'' if part == 'all' else f' ({part})'}: {reason}.")

@@ -78,7 +78,15 @@ def _fit_fmri(configuration: DcmFitConfiguration) -> list[DcmFit]:
             raise UsageError("Give one TOML file with --timeseries, or only SPM's DCM_*.mat files.")
         space = read_model_file(path)
         models = models_of(space, path)
-        data = read_runs(list(space.regions), series, configuration.events, configuration.confounds, given)
+        data = read_runs(
+            list(space.regions),
+            series,
+            configuration.events,
+            configuration.confounds,
+            given,
+            rules=configuration,
+            models=list(models.values()),
+        )
         for name in ("echo_time", "field_strength"):
             data[name] = [value or getattr(space, name) for value in data[name]]
         problems = [(model, data) for model in models.values()]
