@@ -9,6 +9,9 @@ Scaling = Literal["voxel", "brain"]
 BadScanRule = Literal["censor", "keep-outliers", "keep"]
 RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion": "spm + derivative + dispersion"}
 
+EventUnits = Literal["seconds", "scans", "milliseconds", "millisecond-durations"]
+RepeatedEvents = Literal["once", "drop", "keep"]
+
 Conventions = Literal["default", "spm"]
 Inference = Literal["vb", "mcmc"]
 DEFAULT_DRAWS = 2000

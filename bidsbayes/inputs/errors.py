@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Self
 
 
 class InputError(ValueError):
@@ -14,6 +15,23 @@ class InputError(ValueError):
     parts: tuple[InputError, ...] = ()
     # A message that starts with its file and line needs no more context.
     names_file = False
+    # Faults with the same remedy have one cause, which is reported once.
+    remedy = ""
+
+    @classmethod
+    def with_remedy(cls, problem: str, remedy: str) -> Self:
+        """An error whose message ends with a remedy that may serve many files."""
+        error = cls(f"{problem} {remedy}".rstrip())
+        error.remedy = remedy
+        return error
+
+    def within(self, subject: object) -> InputError:
+        """The same error, with the file or run that it is about."""
+        if self.names_file:
+            return self
+        error = type(self)(f"{subject}: {self}")
+        error.remedy = self.remedy
+        return error
 
 
 class InvalidDatasetError(InputError):
@@ -114,9 +132,7 @@ def naming(subject: object) -> Iterator[None]:
         yield
     except InputError as error:
         try:
-            raise_together(
-                [part if part.names_file else type(part)(f"{subject}: {part}") for part in error.parts or [error]]
-            )
+            raise_together([part.within(subject) for part in error.parts or [error]])
         except InputError as named:
             raise named from None
 
@@ -163,11 +179,23 @@ class SubjectFaults(dict[str, Faults]):
             self.setdefault(label, Faults()).extend(faults)
 
     def failures(self) -> dict[str, Failure]:
-        """Each subject's faults, one on each line."""
-        return {
-            label: Failure("\n".join(dict.fromkeys(map(str, faults))), faults[0].exit_code)
-            for label, faults in sorted(self.items())
-        }
+        """Each subject's faults, one on each line. A cause that many files share is spelt out for the first."""
+        failures = {}
+        first_with: dict[str, str] = {}
+        for label, faults in sorted(self.items()):
+            causes: dict[str, list[InputError]] = {}
+            for fault in {str(fault): fault for fault in faults}.values():
+                causes.setdefault(fault.remedy or str(fault), []).append(fault)
+            lines = []
+            for fault, *others in causes.values():
+                line = str(fault)
+                if fault.remedy and first_with.setdefault(fault.remedy, label) != label:
+                    line = line.removesuffix(fault.remedy) + f"See sub-{first_with[fault.remedy]}."
+                if others:
+                    line += f" ({len(others)} more like it.)"
+                lines.append(line)
+            failures[label] = Failure("\n".join(lines), faults[0].exit_code)
+        return failures
 
 
 def explain(error: BaseException) -> InputError | None:

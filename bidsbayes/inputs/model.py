@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_pascal
 
 from bidsbayes.inputs.choices import (
@@ -11,13 +11,65 @@ from bidsbayes.inputs.choices import (
     MAX_AR_ORDER,
     MAX_DRAWS,
     BadScanRule,
+    EventUnits,
     HrfName,
     Inference,
     PpmName,
     PriorName,
+    RepeatedEvents,
     Scaling,
 )
 from bidsbayes.inputs.description import Description, Several
+from bidsbayes.inputs.recoding import Recoding
+
+
+def _checked_recoding(text: str) -> str:
+    Recoding.from_text(text)
+    return text
+
+
+class TableRules(Description):
+    """How the values of events and of covariates are read.
+
+    Attributes
+    ----------
+    recode : tuple of str
+        ``COLUMN:OLD=NEW``, for each value that is to be read as another.
+    trust_column : tuple of str
+        Columns whose values are right, however much they look like codes or slips.
+    """
+
+    recode: Several[Annotated[str, AfterValidator(_checked_recoding)]] = ()
+    trust_column: Several[str] = ()
+
+
+class EventRules(TableRules):
+    """How a run's events are read. Where one of these is ``None``, events that leave it in doubt are refused.
+
+    Attributes
+    ----------
+    event_units : str or None
+        Of onsets and durations. Scans count from 0.
+    missing_duration : float, "drop" or None
+        The seconds that an event with no duration lasts. Any value also drops the events with no onset.
+    repeated_events : {"once", "drop", "keep"} or None
+        Repeats count once, or add up with ``"keep"``. ``"drop"`` also leaves out placeholders.
+    ignore_modulation : bool
+        A column ``modulation`` does not give the events' heights.
+    """
+
+    event_units: EventUnits | None = None
+    missing_duration: Annotated[float, Field(ge=0)] | Literal["drop"] | None = None
+    repeated_events: RepeatedEvents | None = None
+    ignore_modulation: bool = False
+
+    @property
+    def event_changes(self) -> dict[str, Any]:
+        """The rules that can change a design. Those that only confirm what the default assumes are not among them."""
+        names = set(EventRules.model_fields) - {"trust_column"}
+        if self.event_units == "seconds":
+            names.remove("event_units")
+        return self.model_dump(mode="json", include=names, exclude_defaults=True)
 
 
 class RunModel(Description):
@@ -66,26 +118,28 @@ class MapSettings(Description):
         return self.model_copy(update={"effect_threshold": threshold}), sidecar
 
 
-class RunSettings(MapSettings):
+class RunSettings(MapSettings, EventRules):
     """A Run node's settings.
 
     Attributes
     ----------
     censor_fd : scans with a larger framewise displacement, in mm, are left out
     bad_scans : which of the scans that the images show to be bad are left out
+    repetition_time : the seconds, or whether the ``"sidecar"`` or the ``"header"`` has the right ones
     scaling : effects are in percent of each voxel's mean, or of the whole brain's
     short_names : results call ``trial_type.face`` just ``face``, and events with no ``trial_type`` are one condition
     """
 
     censor_fd: Annotated[float, Field(gt=0)] | None = None
     bad_scans: BadScanRule = "censor"
+    repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
     scaling: Scaling = "voxel"
     ar_order: Annotated[int, Field(ge=0, le=MAX_AR_ORDER)] = 3
     short_names: bool = False
     random_seed: Annotated[int, Field(ge=0)] = 0
 
 
-class CohortSettings(Description):
+class CohortSettings(TableRules):
     """Who is in a group analysis, and its design.
 
     Attributes
