@@ -22,7 +22,6 @@ from bidsbayes.io.arrays import FORMAT_VERSION, check_format
 from bidsbayes.io.files import digest
 from bidsbayes.statsmodel.modulators import ModulatorSds, unknown_sds
 
-TIMING_KEYS = ("RepetitionTime", "StartTime")
 _KEYS_OF_PATHS = ("atlas", "mask", "exclude")
 
 
@@ -108,14 +107,14 @@ class SourceRun(Stored):
     Sources, Samples : dict
         The SHA-256 of each of its files, and the ``sample_digest`` of each image, by their BIDS addresses.
     Timing : dict
-        What its sidecars said of when its scans were acquired.
+        What each data set's sidecars said of when its scans were acquired.
     """
 
     Entities: dict[str, str]
     MeanFramewiseDisplacement: float | None
     Sources: dict[str, str] = {}
     Samples: dict[str, str] = {}
-    Timing: dict[str, Any] = {}
+    Timing: dict[str, dict[str, Any]] = {}
 
 
 class LeftOutRun(Stored):
@@ -241,6 +240,7 @@ class CohortRecord(Record):
     """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
 
     Subjects: dict[str, Digests] = {}
+    CovariateNotes: list[str] = []
 
     @property
     def question(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from bidsbayes.inputs.text import read_json
 from bidsbayes.io.names import describes, entities_of, suffix_of
 
 IMAGE_EXTENSIONS = (".nii", ".nii.gz")
+_TIMING_KEYS = ("RepetitionTime", "StartTime", "SliceTiming", "DelayTime")
 Query = Mapping[str, Any]
 
 
@@ -106,6 +107,11 @@ class Dataset:
         paths = self.inherited(folder, entities, ["bold.json"])
         self._sidecars |= {path: read_json(path) for path in paths if path not in self._sidecars}
         return {key: value for path in paths for key, value in self._sidecars[path].items()}
+
+    def timing(self, bold: Path) -> dict[str, Any]:
+        """What the sidecars of an image, whose path is relative to the root, say of when its scans were acquired."""
+        metadata = self.metadata(bold.parent, entities_of(bold))
+        return {key: metadata[key] for key in _TIMING_KEYS if key in metadata}
 
     def in_folder(self, folder: Path, suffixes: Sequence[str]) -> list[Path]:
         """The files with one of these endings in a folder, which is relative to the root."""

@@ -20,13 +20,24 @@ def init_anat_wf(
 ) -> Workflow:
     """Segment and normalise a head.
 
-    Inputs
-    ------
-    t1w_file, and optionally t2w_file
+    Parameters
+    ----------
+    template : TemplateFiles, optional
+        The default is the ICBM152 template that nilearn has.
+    out_dir : Path, optional
+        A derivatives folder for the results. The default is the node's own folder.
+    omp_nthreads : int
+        The node's threads.
+    mem_gb : float
+        The memory that it declares.
+    name : str
+        The graph's name.
 
-    Outputs
+    Returns
     -------
-    Those of ``bidsbayes.interfaces.Segment``.
+    Workflow
+        Its ``inputnode`` takes ``t1w_file``, and perhaps ``t2w_file``. Its ``outputnode`` has the outputs of
+        ``bidsbayes.interfaces.Segment``.
     """
     template = template or TemplateFiles()
     fields = list(Segment.output_spec().get())

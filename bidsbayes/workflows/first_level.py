@@ -36,23 +36,31 @@ def init_first_level_wf(
 
     Parameters
     ----------
-    contrasts : an expression or weights for each alphanumeric label
-    model : its Run node gives the designs (default: what the command line does with no flags)
-    tissue_files : maps of GM, WM and CSF, for the tissue prior
-    modulator_sds : the threshold is for one sd of a modulator (default: over these runs' events)
-    mem_gb : the memory that each heavy node declares
+    contrasts : dict
+        An expression, or weights, for each alphanumeric label.
+    model : StatsModel, optional
+        Its Run node gives the designs. The default is what the command line does with no flags.
+    tissue_files : sequence of Path
+        Maps of GM, WM and CSF, for the tissue prior.
+    modulator_sds : dict, optional
+        The threshold is for one sd of a modulator. The default is its sd over these runs' events.
+    omp_nthreads : int
+        The threads of each heavy node.
+    mem_gb : float
+        The memory that each heavy node declares.
+    name : str
+        The graph's name.
 
-    Inputs (lists, with one entry for each run)
-    ------
-    bold_files, mask_files, events_files, confounds_files, repetition_times, start_times
-        A confounds file or a start time may be ``None``.
-
-    Outputs
+    Returns
     -------
-    likelihood_file
-    design_files, design_summaries, mean_files, run_likelihood_files : one for each run
-    effect_files, variance_files, ppm_files, contrast_files, contrast_summaries : one for each contrast
-    unshrunk_effect_files, unshrunk_variance_files : likewise, and what ``FitGroup`` takes
+    Workflow
+        Its ``inputnode`` takes lists with an entry for each run: ``bold_files``, ``mask_files``, ``events_files``,
+        ``confounds_files``, ``repetition_times`` and ``start_times``. A confounds file or a start time may be ``None``.
+
+        Its ``outputnode`` has ``likelihood_file``. For each run it has ``design_files``, ``design_summaries``,
+        ``mean_files`` and ``run_likelihood_files``. For each contrast it has ``effect_files``, ``variance_files``,
+        ``ppm_files``, ``contrast_files`` and ``contrast_summaries``, and the ``unshrunk_effect_files`` and
+        ``unshrunk_variance_files`` that ``FitGroup`` takes.
     """
     model = model or flag_model()
     heavy = {"n_procs": omp_nthreads, "mem_gb": mem_gb}

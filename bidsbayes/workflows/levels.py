@@ -31,9 +31,9 @@ class Outcome:
 
     Attributes
     ----------
-    reports : list of Path
+    reports : sequence of Path
         One for each finished subject, or the group's.
-    plan : list of str
+    plan : sequence of str
         After a dry run, a line for each thing that would be fitted.
     """
 

@@ -54,7 +54,13 @@ def test_a_sampled_group_with_an_atlas(cohort, atlas, run):
         list(regions["region"]) == ["<b>left", "'=right"] and len(pd.read_table(one(cohort, "*regionPairs.tsv"))) == 3
     )
     assert "&lt;b&gt;left" in page and "Bowman FD" in page and "Largest R-hat" in page
-    assert len(np.unique(values(cohort, "*desc-regionMean*.nii.gz"))) <= 3
+    inside, labels = values(cohort / "results/group", "*brain_mask.nii.gz") > 0, nib.load(atlas).get_fdata()
+    painted, estimates = (values(cohort, name) for name in ("*desc-regionMean*.gz", "task*unshrunk*stat-effect*.gz"))
+    for label, region in enumerate(regions.itertuples(), start=1):
+        members = inside & (labels == label)
+        assert region.voxels == members.sum() > 100
+        np.testing.assert_allclose(painted[members], region.probability, atol=1e-5)
+        assert region.lower < estimates[members].mean() < region.upper
 
 
 def test_a_bad_atlas_is_refused_by_a_dry_run(cohort, atlas, run):

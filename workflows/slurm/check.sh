@@ -56,4 +56,8 @@ echo "$count subjects took $SECONDS s."
 
 timeout 600 bidsbayes study plugged participant --participant-label 01 --contrast 'faces=face - house' \
     --use-plugin "$here/plugin.yml"
-cmp {out,plugged}/sub-01/func/*Sym_contrast-faces_stat-ppm_statmap.nii.gz
+zcmp {out,plugged}/sub-01/func/*Sym_contrast-faces_stat-ppm_statmap.nii.gz
+
+timeout 600 bidsbayes study out group --name plugged --contrast faces --group-formula '~ diagnosis' --site-column site \
+    --use-plugin "$here/plugin.yml"
+zcmp {out,out/analyses/plugged}/group/*/*_contrast-mean_stat-ppm_statmap.nii.gz

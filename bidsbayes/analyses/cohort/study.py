@@ -1,6 +1,7 @@
 """The study as it is now, beside the results that were made from it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from bidsbayes.derivatives.fingerprint import sample_digest
 from bidsbayes.derivatives.links import input_places, nearby_files, parse_address
-from bidsbayes.derivatives.records import TIMING_KEYS, FitRecord, SourceRun, SubjectRecord
+from bidsbayes.derivatives.records import FitRecord, SourceRun, SubjectRecord
 from bidsbayes.derivatives.subject_maps import SavedMaps
 from bidsbayes.inputs.errors import MissingInputError
 from bidsbayes.io.dataset import Dataset, listed_subjects
@@ -87,24 +88,19 @@ class Study:
         names = {parse_address(address)[0] for address in addresses} | ({"raw"} & self._places.keys())
         places = {name: self._places.get(name, []) for name in names}
         if self._root:
-            name = "raw" if "raw" in names and self._root not in self._places["preprocessed"] else "preprocessed"
+            is_raw = "raw" in names and not any(self._root.glob(f"sub-{subject}/**/*_desc-preproc_bold.*"))
+            name = "raw" if is_raw else "preprocessed"
             places[name] = [self._root, *places.get(name, ())]
         found = {name: [place for place in own if (place / f"sub-{subject}").is_dir()] for name, own in places.items()}
         return {name: own[0] for name, own in found.items() if own}
 
     def _retimed(self, run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
-        """A preprocessed image's sidecar overrides the raw one's, but they must agree on the repetition time."""
-        if not run.Timing:
-            return
-        name, bold = parse_address(next(iter(run.Sources)))
-        for root, keys in ((roots.get(name), TIMING_KEYS), (roots.get("raw"), ("RepetitionTime",))):
-            try:
-                metadata = self._datasets(root).metadata(bold.parent, entities_of(bold)) if root else {}
-            except MissingInputError:
-                continue
-            for key in keys:
-                if key in metadata and not _agree(metadata[key], run.Timing.get(key)):
-                    yield f"the {key} of {run_name(run.Entities)} has changed"
+        for name in run.Timing.keys() & roots.keys():
+            bold = parse_address(next(iter(run.Sources)))[1]
+            with suppress(MissingInputError):
+                for key, now in self._datasets(roots[name]).timing(bold).items():
+                    if now != run.Timing[name].get(key):
+                        yield f"the {key} of {run_name(run.Entities)} has changed"
 
 
 def _located(run: SourceRun, roots: Mapping[str, Path]) -> dict[str, Path]:
@@ -120,14 +116,8 @@ def _changed_files(run: SourceRun, roots: Mapping[str, Path]) -> Iterator[str]:
         if address in run.Samples:
             if sample_digest(path) != run.Samples[address]:
                 yield f"{path} has changed"
-        elif path.suffix == ".tsv" and file_digest(path) != run.Sources[address]:
+        elif path.suffix in (".tsv", ".json") and file_digest(path) != run.Sources[address]:
             yield f"{path} has changed"
-
-
-def _agree(now: object, then: object) -> bool:
-    if isinstance(now, int | float) and isinstance(then, int | float):
-        return abs(now - then) <= 1e-3
-    return now == then
 
 
 def _removed_runs(runs: Sequence[SourceRun], roots: Mapping[str, Path]) -> list[str]:

@@ -142,6 +142,7 @@ def _save(
         Group=plan.settings,
         Families={name: list(members) for name, members in plan.families.items()},
         Conventions=plan.conventions,
+        CovariateNotes=list(plan.cohort.notes),
         Covariates=scales_of(plan.cohort),
         **keys,
     )

@@ -152,6 +152,7 @@ def _record(plan: GroupPlan, fit: GroupFit, subjects: pd.DataFrame, labels: Mapp
         HasVariances=fit.model.stack.variances is not None,
         Voxels=fit.grid.size,
         DegreesOfFreedom=n_subjects - n_columns,
+        CovariateNotes=list(plan.cohort.notes),
         Covariates=scales_of(plan.cohort),
         Contrasts=[labels[name] for name, weights in plan.contrasts.items() if weights.ndim == 1],
         Formula=settings.group_formula or f"~ {' + '.join(plan.design.columns)}",

@@ -129,15 +129,17 @@ def _outdated(fit: FitFolder, record: FitRecord) -> list[SavedResult[Any]]:
         *EvidenceFolder.finished(fit.out_dir, subject),
     ]
     # One that names no sources was made along with the earlier fit.
-    of_earlier = _contents(earlier[0].record().Runs) if earlier else []
+    of_earlier = _contents(earlier[0].record().Runs) if earlier else {}
+    now = _contents(record.Runs)
     for saved in sharing_a_run(others, record.Runs):
-        if (_contents(saved.record().Runs) or of_earlier) not in ([], _contents(record.Runs)):
+        then = _contents(saved.record().Runs) or of_earlier
+        if any(now.get(address, content) != content for address, content in then.items()):
             outdated.append(saved)
     return outdated
 
 
-def _contents(runs: Sequence[SourceRun]) -> list[str]:
-    return [content for run in runs for content in run.Sources.values()]
+def _contents(runs: Sequence[SourceRun]) -> dict[str, str]:
+    return {address: content for run in runs for address, content in run.Sources.items()}
 
 
 def _added_contrasts(fit: FitFolder, record: FitRecord, plan: FitPlan) -> set[Path]:

@@ -19,7 +19,6 @@ from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
-from bidsbayes.reports.subject import write_subject_report
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +33,8 @@ class Remap:
 
 def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_progress) -> list[Path]:
     """Do what ``bidsbayes-ppm`` does. Returns the subjects' reports."""
+    from bidsbayes.reports.subject import write_subject_report
+
     out_dir = named_folder(configuration.out_dir, configuration.name)
     fits = saved_fits(out_dir, configuration.participant_label)
     remaps = plan_remaps(fits, configuration.contrast, configuration.given(MapSettings))

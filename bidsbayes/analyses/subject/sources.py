@@ -10,11 +10,12 @@ from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.run_plan import RunPlan
 from bidsbayes.derivatives.fingerprint import Fingerprint, sample_digest
 from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder, report_file
-from bidsbayes.derivatives.links import address_of, nearby_files
-from bidsbayes.derivatives.records import TIMING_KEYS, LeftOutRun, SourceRun, SubjectRecord
+from bidsbayes.derivatives.links import address_of, nearby_files, parse_address
+from bidsbayes.derivatives.records import LeftOutRun, SourceRun, SubjectRecord
 from bidsbayes.derivatives.store import SavedResult
-from bidsbayes.io.dataset import listed_subjects
+from bidsbayes.io.dataset import Dataset, listed_subjects
 from bidsbayes.io.files import digest, file_digest
+from bidsbayes.io.names import sidecar_of
 
 
 class Snapshot(BaseModel):
@@ -72,12 +73,15 @@ def _source_run(run: RunPlan, sources: Mapping[str, Path]) -> SourceRun:
     files = run.files
     images = [path for path in (files.bold, files.mask) if path]
     tables = [path for path in (files.events, files.confounds) if path]
+    if files.confounds and sidecar_of(files.confounds).is_file():
+        tables.append(sidecar_of(files.confounds))
+    bold = parse_address(address_of(files.bold, sources))[1]
     return SourceRun(
         Entities=files.entities,
         MeanFramewiseDisplacement=run.displacement,
         Sources={address_of(path, sources): file_digest(path) for path in (*images, *tables)},
         Samples={address_of(path, sources): sample_digest(path) for path in (*images, files.acquired) if path},
-        Timing={key: files.metadata[key] for key in TIMING_KEYS if key in files.metadata},
+        Timing={name: Dataset(root, []).timing(bold) for name, root in sources.items()},
     )
 
 
