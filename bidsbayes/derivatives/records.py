@@ -24,7 +24,6 @@ from bidsbayes.io.files import digest
 from bidsbayes.io.names import run_name
 from bidsbayes.statsmodel.modulators import ModulatorSds, unknown_sds
 
-TIMING_KEYS = ("RepetitionTime", "StartTime")
 _KEYS_OF_PATHS = ("atlas", "mask", "exclude")
 
 
@@ -130,7 +129,7 @@ class SourceRun(Stored):
     Sources, Samples : dict
         The SHA-256 of each of its files, and the ``sample_digest`` of each image, by their BIDS addresses.
     Timing : dict
-        What its sidecars said of when its scans were acquired.
+        What each data set's sidecars said of when its scans were acquired.
     BadScans : BadScanList or None
         Those that were censored. Earlier releases did not look for any.
     """
@@ -139,7 +138,7 @@ class SourceRun(Stored):
     MeanFramewiseDisplacement: float | None
     Sources: dict[str, str] = {}
     Samples: dict[str, str] = {}
-    Timing: dict[str, Any] = {}
+    Timing: dict[str, dict[str, Any]] = {}
     BadScans: BadScanList | None = None
 
     @property
@@ -299,6 +298,7 @@ class CohortRecord(Record):
     """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
 
     Subjects: dict[str, Digests] = {}
+    CovariateNotes: list[str] = []
 
     @property
     def question(self) -> dict[str, Any]:
