@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bidsbayes.derivatives import outputs
-from bidsbayes.derivatives.fingerprint import output_digest
+from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.records import (
     AnatomyRecord,
     CohortRecord,
@@ -15,6 +15,7 @@ from bidsbayes.derivatives.records import (
     EvidenceRecord,
     FitRecord,
     GroupRecord,
+    LooseDcmRecord,
     MapSummary,
     PreprocessedRecord,
     Record,
@@ -22,7 +23,8 @@ from bidsbayes.derivatives.records import (
 )
 from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.inputs.errors import InputError, OutputError
-from bidsbayes.io.files import load_table
+from bidsbayes.io.dcm_fits import load_fits
+from bidsbayes.io.files import file_digest, load_table
 from bidsbayes.io.names import GRID_ENTITIES, entities_of, file_labels
 
 
@@ -213,6 +215,11 @@ class LooseFolder[Kind: Record](SavedResult[Kind]):
         """The file of this name."""
         return self.folder / ending
 
+    @property
+    def report_file(self) -> Path:
+        """The page that shows just this result."""
+        return self.path("report.html")
+
     def check_free(self) -> None:
         """Refuse a folder in which files of these names are not an earlier result of this kind."""
         if self.out_dir.is_file():
@@ -224,17 +231,18 @@ class LooseFolder[Kind: Record](SavedResult[Kind]):
                 raise OutputError(f"{path} exists, and is no earlier result of this command. Choose another folder.")
 
 
-class LooseDcmFolder(LooseFolder[Record]):
+class LooseDcmFolder(LooseFolder[LooseDcmRecord]):
     """The fits of ``bidsbayes-dcm fit``."""
 
-    outputs = {"record": outputs.DCM["record"], **outputs.DCM_FITS}  # noqa: RUF012
-    record_type = Record
+    outputs = outputs.LOOSE_DCM
+    record_type = LooseDcmRecord
 
-    def own_files(self) -> dict[Path, str]:
-        """Stored fits may have no record, and are then known by the file of fits."""
-        if self.record_file.exists() or not self.file("fits").is_file():
-            return super().own_files()
-        return {path: output_digest(path) for path in self._unlisted_files() if path.is_file()}
+    def record(self) -> LooseDcmRecord:
+        """Stored fits may have no record file, and then speak for themselves."""
+        if self.record_file.exists():
+            return super().record()
+        fits = self.file("fits")
+        return LooseDcmRecord(Models=list(load_fits(fits)), Fingerprint=Fingerprint(Data=file_digest(fits)))
 
 
 class LooseDcmGroupFolder(LooseFolder[DcmGroupRecord], DcmGroupFolder):

@@ -111,6 +111,7 @@ DCM_FITS = {
     "bayes_factors": Output("bayesfactors.tsv"),
     "fits": Output("dcm.npz", shared=True),
 }
+LOOSE_DCM = {"record": Output("dcm.json"), **DCM_FITS}
 DCM = {
     "record": Output("dcm.json", shared=True),
     **DCM_FITS,

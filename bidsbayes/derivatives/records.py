@@ -294,11 +294,8 @@ class Scale(Stored):
     SD: float
 
 
-class CohortRecord(Record):
-    """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
-
-    Subjects: dict[str, Digests] = {}
-    CovariateNotes: list[str] = []
+class Answer(Record):
+    """A result that is kept when a later one in its place asks something else."""
 
     @property
     def question(self) -> dict[str, Any]:
@@ -309,6 +306,30 @@ class CohortRecord(Record):
     def topic(self) -> str:
         """A few words that tell it from other analyses of the same data."""
         raise NotImplementedError
+
+
+class LooseDcmRecord(Answer):
+    """The fits of ``bidsbayes-dcm fit``."""
+
+    Description: str = "Dynamic causal models"
+    Models: list[str]
+
+    @property
+    def question(self) -> dict[str, Any]:
+        """The models' names."""
+        return dict.fromkeys(self.Models, True)
+
+    @property
+    def topic(self) -> str:
+        """The first of them."""
+        return self.Models[0]
+
+
+class CohortRecord(Answer):
+    """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
+
+    Subjects: dict[str, Digests] = {}
+    CovariateNotes: list[str] = []
 
 
 def _question_of(settings: DatasetSettings) -> dict[str, Any]:

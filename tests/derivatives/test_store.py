@@ -122,6 +122,16 @@ def test_other_models_keep_an_earlier_loose_selection(run, tmp_path, unrendered)
     assert (tmp_path / "out/analyses/mean/report.html").exists()
 
 
+def test_other_models_keep_earlier_loose_fits(tiny, run):
+    models, out = tiny.root / "models.toml", tiny.root / "loose"
+    files = ["--timeseries", one(tiny.out, "sub-2*timeseries.tsv"), "--events", one(tiny.raw, "sub-2*events.tsv")]
+    for name in ("plain", "plain", "bare"):
+        models.write_text(models.read_text().split("[models.")[0] + f"[models.{name}]")
+        assert run(dcm.main, "fit", models, *files, "-o", out)[0] == 0
+    found = {path.parent.name: pd.read_table(path)["model"][0] for path in out.rglob("models.tsv")}
+    assert found == {"loose": "bare", "plain": "plain"} and (out / "analyses/plain/report.html").exists()
+
+
 def test_named_analyses_stand_side_by_side(tiny, run):
     before = digests(tiny.out / "sub-1")
     tiny.participant(name="first-run", participant_label=["1", "2", "3"], exclude="sub-1_run-2", high_pass=60)
@@ -180,8 +190,12 @@ def test_no_result_tells_of_the_users_folders(tiny, tmp_path):
     )
     (far / "models.toml").write_text(models)
     tiny.raw = Path(shutil.move(tiny.raw, far))
+    people, events = tiny.raw / "participants.tsv", one(tiny.raw, "sub-2*events.tsv")
+    people.write_text(people.read_text().replace("52", "89+"))
+    events.write_text(events.read_text() + "6.0\t8.0\ta\n")
+    (tiny.raw / "sub-2/func/sub-2_task-t_run-7_bold.nii.gz").touch()
     tiny.participant(**FIRST, dcm=far / "models.toml")
-    tiny.group(atlas=far / "atlas.nii.gz", exclude=far / "out.txt")
+    tiny.group(atlas=far / "atlas.nii.gz", exclude=far / "out.txt", group_formula="age")
     for path in tiny.out.rglob("*"):
         if path.is_file() and path.parent.name != "logs":
             content = path.read_bytes()

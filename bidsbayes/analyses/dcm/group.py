@@ -12,7 +12,7 @@ from bidsbayes.analyses.dcm.group_plan import DcmGroupPlan, Session, model_names
 from bidsbayes.dcm import PebFit, fit_peb
 from bidsbayes.dcm.fit import parameter_table
 from bidsbayes.dcm.nested import averaged
-from bidsbayes.derivatives.earlier import saving_group
+from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import DcmGroupFolder
 from bidsbayes.derivatives.records import DcmGroupRecord
@@ -146,7 +146,7 @@ def _save(
         Covariates=scales_of(plan.cohort),
         **keys,
     )
-    with saving_group(saved, record) as stage:
+    with saving_answer(saved, record) as stage:
         write_cohort(stage, saved, plan.cohort)
         for name, table in tables.items():
             write_table(stage(saved.file(name)), table, digits=8)

@@ -17,10 +17,10 @@ from bidsbayes.analyses.doubts import warn_of_dcms
 from bidsbayes.analyses.models import group_settings
 from bidsbayes.dcm import DcmFit, compare_fits
 from bidsbayes.dcm.model_space import models_of
+from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import DcmFolder, LooseDcmFolder, LooseDcmGroupFolder
-from bidsbayes.derivatives.output_folder import ANALYSES
-from bidsbayes.derivatives.records import Record
+from bidsbayes.derivatives.records import LooseDcmRecord
 from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import UsageError, listing, naming
 from bidsbayes.inputs.text import require_file
@@ -32,7 +32,6 @@ from bidsbayes.statsmodel.flags import group_flag_model
 
 logger = logging.getLogger(__name__)
 
-REPORT = "report.html"
 _MODELS_LOGGED = 10
 _OF_FILES = {"models", "timeseries", "events", "confounds", "evoked", "forward"}
 
@@ -60,9 +59,9 @@ def run_dcm_fit(configuration: DcmFitConfiguration) -> Path:
 
     from bidsbayes.reports.dcm import write_dcm_report
 
-    with saved.saving(Record(Description="Dynamic causal models", Fingerprint=fingerprint)) as stage:
+    with saving_answer(saved, LooseDcmRecord(Fingerprint=fingerprint, Models=[fit.model for fit in fits])) as stage:
         write_fits(fits, lambda key: stage(saved.file(key)))
-    return write_dcm_report(saved.path(REPORT), fits, "Dynamic causal models")
+    return write_dcm_report(saved.report_file, fits, "Dynamic causal models")
 
 
 def _fit_fmri(configuration: DcmFitConfiguration) -> list[DcmFit]:
@@ -147,10 +146,7 @@ def run_dcm_group(configuration: DcmGroupConfiguration) -> Path:
         pool_evidence(plan, evidence, saved)
     else:
         pool_dcms(plan, saved)
-    for kept in (LooseDcmGroupFolder(folder, {}) for folder in out_dir.glob(f"{ANALYSES}/*/")):
-        if kept.record_file.exists() and not kept.path(REPORT).exists():
-            write_dcm_group_report(kept, kept.path(REPORT))
-    return write_dcm_group_report(saved, saved.path(REPORT))
+    return write_dcm_group_report(saved, saved.report_file)
 
 
 def _check_current(results: Results) -> None:

@@ -14,7 +14,7 @@ from bidsbayes.analyses.group.files import write_coverage, write_regional, write
 from bidsbayes.analyses.group.plan import GroupPlan, Visit
 from bidsbayes.analyses.map_files import write_evidence, write_maps
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.derivatives.earlier import saving_group
+from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import GroupFolder
 from bidsbayes.derivatives.records import GroupRecord, MapSummary, without_folders
@@ -110,7 +110,7 @@ def map_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> G
     saved = GroupFolder(out_dir, plan.entities)
     labels = file_labels(plan.contrasts)
     subjects = _subjects_table(plan, fit)
-    with saving_group(saved, _record(plan, fit, subjects, labels)) as stage:
+    with saving_answer(saved, _record(plan, fit, subjects, labels)) as stage:
         write_coverage(stage, saved, fit.count, fit.grid)
         write_cohort(stage, saved, plan.cohort)
         write_table(stage(saved.file("subjects")), subjects)

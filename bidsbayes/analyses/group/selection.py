@@ -13,7 +13,7 @@ from bidsbayes.analyses.cohort.results import Results, check_alike, whole_result
 from bidsbayes.analyses.cohort.roster import Cohort, Person, Roster
 from bidsbayes.analyses.group.files import write_coverage
 from bidsbayes.compute.threads import blocks
-from bidsbayes.derivatives.earlier import saving_group
+from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import SelectionFolder
 from bidsbayes.derivatives.records import SelectionRecord
@@ -143,7 +143,7 @@ def select_models(plan: SelectionPlan, saved: SelectionFolder, n_threads: int | 
         Probability=plan.probability,
         Voxels=int(grid.graph.size),
     )
-    with saving_group(saved, record) as stage:
+    with saving_answer(saved, record) as stage:
         write_coverage(stage, saved, grid.image(np.isfinite(evidence[0]).sum(axis=0), np.int32), grid)
         write_image(stage(saved.file("winner")), grid.image(winner, np.int16))
         write_image(stage(saved.file("omnibus_risk")), grid.image(joined("omnibus_risk")))
