@@ -11,6 +11,7 @@ from bidsbayes.inputs.contrasts import named_expressions
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import UsageError, listing
 from bidsbayes.inputs.model import CohortSettings, EventRules, GroupMapSettings, MapSettings, RunModel, RunSettings
+from bidsbayes.inputs.regions import regions_of_interest
 
 _LONGEST_NAME = 64
 
@@ -38,11 +39,16 @@ def _as_names_or_expressions(given: Any) -> Any:
     return names | named_expressions(text for text in given if "=" in text)
 
 
+def _as_regions(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(str, regions_of_interest(texts)))
+
+
 # Nipype runs each step in a folder of its own, where a relative path would mean something else.
 Location = Annotated[Path, AfterValidator(Path.absolute)]
 Folder = Annotated[Path, AfterValidator(Path.resolve)]
 Count = Annotated[int, Field(ge=1)]
 Name = Annotated[str, Field(max_length=_LONGEST_NAME), AfterValidator(_plain_name)]
+RegionTexts = Annotated[Several[str], AfterValidator(_as_regions)]
 Expressions = Annotated[dict[str, str], BeforeValidator(_as_expressions)]
 
 
@@ -164,6 +170,7 @@ class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, Ru
     scope = "at the participant level"
 
     contrast: Expressions = Field(default_factory=dict)
+    roi: RegionTexts = ()
     use_t2w: bool = False
 
     def _check(self) -> None:

@@ -18,6 +18,7 @@ def write_evidence(found: AnyEffect, settings: MapSettings, path_of: Callable[[s
     """Write each of the ``F_CONTRAST`` outputs to the path given for its key."""
     write_image(path_of("log_bayes_factor"), found.log_bayes_factor)
     write_image(path_of("ppm"), found.ppm)
+    write_table(path_of("peak_table"), found.peaks(settings.probability))
     counts = {
         "present": np.sum(found.probabilities > settings.probability),
         "absent": np.sum(found.negligible(settings.effect_threshold, settings.probability)),
@@ -44,6 +45,8 @@ def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Ca
     for kind, image in images.items():
         write_image(path_of(kind), image)
     write_table(path_of("clusters"), maps.clusters(*rule))
+    write_table(path_of("peak_table"), maps.peaks(*rule))
+    write_table(path_of("joint_peak_table"), maps.peaks(*rule, joint=True))
 
     model = posterior.model
     counts = np.bincount(np.asarray(images["classes"].dataobj).ravel(), minlength=len(VoxelClass) + 1)

@@ -18,6 +18,7 @@ from bidsbayes.cli.options import (
     add_map_options,
     add_name,
     add_peb_options,
+    add_region_options,
     add_subjects,
     add_table_options,
     add_template,
@@ -105,6 +106,7 @@ def build_parser() -> Parser:
         help="or 'header' or 'sidecar' (default: the sidecar's, unless the header and the events contradict it)",
     )
     add_map_options(parser, saved=False)
+    add_region_options(parser)
     connectivity = parser.add_argument_group("dynamic causal models")
     connectivity.add_argument(
         "--dcm", type=Path, metavar="MODELS.toml", help="extract its regions, and fit its models; or pool them"

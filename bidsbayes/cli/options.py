@@ -117,6 +117,18 @@ def add_map_options(parser: Parser, *, saved: bool) -> None:
     add_inference(group, default)
 
 
+def add_region_options(parser: Parser) -> None:
+    """Masks, regions and anatomical names."""
+    group = parser.add_argument_group("masks, regions and anatomical names")
+    group.add_argument(
+        "--roi",
+        action="append",
+        default=[],
+        metavar="NAME=X,Y,Z,RADIUS",
+        help="a sphere in mm, or NAME=IMAGE with a mask, whose mean effect is wanted; may be repeated",
+    )
+
+
 def add_inference(group: Any, default: Callable[[object], str] = "(default: {})".format) -> None:
     """``--inference`` and ``--draws``."""
     group.add_argument(

@@ -22,7 +22,9 @@ from bidsbayes.derivatives.records import (
     SelectionRecord,
 )
 from bidsbayes.derivatives.store import SavedResult
+from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.inputs.errors import InputError, OutputError
+from bidsbayes.inputs.images import load_image
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.files import file_digest, load_table
 from bidsbayes.io.names import GRID_ENTITIES, entities_of, file_labels
@@ -73,6 +75,19 @@ class ContrastsFolder[Kind: Record](SavedResult[Kind]):
     def contrast_file(self, label: str, key: str) -> Path:
         """One of a contrast's files."""
         return self.file(key, contrast=label)
+
+    def has(self, path: Path) -> bool:
+        """Whether a file that only some results have is part of this one."""
+        record = self.readable_record()
+        return record is not None and path.name in (record.Files or ()) and path.is_file()
+
+    def anatomical_labels(self) -> Labels | None:
+        """The user's labels, if any were given, or else those that its space has."""
+        if not self.has(self.file("labels")):
+            return anatomical_labels(self.entities.get("space"))
+        names = load_table(self.file("label_names"), text=["name"])
+        by_index = dict(zip(names["index"].astype(int), names["name"], strict=True))
+        return Labels(load_image(self.file("labels"), "The labels"), by_index)
 
     def contrasts(self, test: str | None = "t") -> dict[str, MapSummary]:
         """The summary of each saved t contrast, or F contrast, or of both for ``None``, by its label."""

@@ -52,11 +52,22 @@ T_CONTRAST = {
     "unshrunk_variance": _statmap("desc-unshrunk_contrast-{contrast}_stat-variance", sidecar=True, shared=True),
     "classes": Output("contrast-{contrast}_dseg.nii.gz", sidecar=True),
     "clusters": Output("contrast-{contrast}_clusters.tsv"),
+    "peak_table": Output("contrast-{contrast}_peakTable.tsv", always_listed=True),
+    "joint_peak_table": Output("contrast-{contrast}_jointPeakTable.tsv", always_listed=True),
     "joint_ppm": _statmap("contrast-{contrast}_stat-jointppm", sidecar=True),
     "ppm": _statmap("contrast-{contrast}_stat-ppm", sidecar=True),
 }
-F_CONTRAST = {"log_bayes_factor": _statmap("contrast-{contrast}_stat-logBF", sidecar=True), "ppm": T_CONTRAST["ppm"]}
+F_CONTRAST = {
+    "log_bayes_factor": _statmap("contrast-{contrast}_stat-logBF", sidecar=True),
+    "peak_table": T_CONTRAST["peak_table"],
+    "ppm": T_CONTRAST["ppm"],
+}
 _SUMMARY = Output("contrast-{contrast}_stat-ppm_statmap.json", shared=True)
+# The user's own anatomical names.
+_LABELS = {
+    "labels": Output("desc-labels_dseg.nii.gz", always_listed=True),
+    "label_names": Output("desc-labels_dseg.tsv", always_listed=True),
+}
 
 FIT = {
     "record": Output("likelihood.json", shared=True),
@@ -66,6 +77,7 @@ FIT = {
     "mask": Output("desc-brain_mask.nii.gz", sidecar=True),
     "underlay": Output("underlay.nii.gz"),
     "tissues": Output("probseg.nii.gz", grid_sidecar=True),
+    **_LABELS,
     **T_CONTRAST,
     **F_CONTRAST,
     "summary": _SUMMARY,
@@ -141,6 +153,7 @@ GROUP = {
     "record": Output("model.json"),
     **_COHORT,
     **_COVERAGE,
+    **_LABELS,
     "design": Output("design.tsv"),
     "between_sd": _statmap("site-{site}_stat-betweenSD"),
     **{key: replace(output, sidecar=False, shared=False) for key, output in (T_CONTRAST | F_CONTRAST).items()},

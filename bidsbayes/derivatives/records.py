@@ -464,6 +464,9 @@ class MapSummary(Stored):
     Converged: bool = True
     Sampling: dict[str, Any] | None = None
     Regional: dict[str, Any] | None = None
+    Labels: str | None = None
+    EventPeak: float | None = None
+    Mask: str | None = None
 
     def content(self) -> dict[str, Any]:
         """What its file holds."""

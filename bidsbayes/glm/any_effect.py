@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit, ndtri
 
 from bidsbayes.compute.threads import serial_blas
 from bidsbayes.geometry import Domain
+from bidsbayes.geometry.labels import Labels
+from bidsbayes.glm.peaks import PEAK_DISTANCE_MM, labels_for, peak_table, with_names
 from bidsbayes.inputs.choices import PpmName, PriorName
+from bidsbayes.inputs.images import ImageLike
 from bidsbayes.spatial.evidence import Neighbourhoods, log_bayes_factor
 from bidsbayes.spatial.lumps import SmoothedNoise
 
@@ -48,6 +52,21 @@ class AnyEffect:
     def ppm(self) -> nib.Nifti1Image:
         """P(any of the effects is present)."""
         return self.grid.image(self.probabilities)
+
+    def peaks(
+        self,
+        probability: float = 0.95,
+        *,
+        distance: float = PEAK_DISTANCE_MM,
+        space: str | None = None,
+        labels: Labels | ImageLike | None = None,
+    ) -> pd.DataFrame:
+        """As ``ContrastMaps.peaks``, where any effect is present, with the log Bayes factor in place of an effect."""
+        places = np.flatnonzero(self.probabilities > probability)
+        ranked = places[np.argsort(-self.log_bayes_factors[places], kind="stable")]
+        columns = {"log_bayes_factor": self.log_bayes_factors, "probability": self.probabilities}
+        table = peak_table(self.grid, "present", ranked, columns, distance)
+        return with_names(table, labels_for(self.grid, space, labels))
 
     def negligible(self, threshold: float, probability: float = 0.95) -> Array:
         """Where ``(N,)`` the unshrunk data show that every row is smaller than the threshold, and none is present.

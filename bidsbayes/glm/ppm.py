@@ -6,8 +6,11 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 from nibabel import Nifti1Image
+from scipy.special import ndtri
 
 from bidsbayes.geometry import Domain
+from bidsbayes.geometry.labels import Labels
+from bidsbayes.glm.peaks import PEAK_DISTANCE_MM, labels_for, peak_table, with_names
 from bidsbayes.glm.region import RegionEffect, region_effect
 from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.inputs.images import ImageLike, load_image
@@ -132,15 +135,12 @@ class ContrastMaps:
             One row for each cluster: its class and size, and its peak's position, effect, sd and probability.
         """
         mean = self.posterior.mean
-        sd = np.sqrt(self.posterior.variance)
         classes = self._classes(threshold, probability)
         above, below = self.posterior.tails(threshold)
         tables = []
         for kind, sign, tail in ((VoxelClass.ACTIVATED, 1, above), (VoxelClass.DEACTIVATED, -1, below)):
             labels = self.grid.clusters(classes == kind)
-            ranked = np.flatnonzero(labels)
-            # Sure voxels' probabilities round to one, and a lump's voxels share its doubt, so scores break ties.
-            ranked = ranked[np.lexsort(((threshold - sign * mean[ranked]) / sd[ranked], -tail[ranked].round(4)))]
+            ranked = self._surest_first(labels > 0, sign, tail, threshold)
             peaks = ranked[np.unique(labels[ranked], return_index=True)[1]]
             table = {
                 "class": np.full(len(peaks), kind.name.lower()),
@@ -154,6 +154,68 @@ class ContrastMaps:
             largest_first = np.argsort(-np.bincount(labels)[1:], kind="stable")
             tables.append(pd.DataFrame(table).iloc[largest_first])
         return pd.concat(tables, ignore_index=True)
+
+    def peaks(
+        self,
+        threshold: float = 0.0,
+        probability: float = 0.95,
+        *,
+        joint: bool = False,
+        distance: float = PEAK_DISTANCE_MM,
+        space: str | None = None,
+        labels: Labels | ImageLike | None = None,
+    ) -> pd.DataFrame:
+        """The local peaks of the activated clusters and then of the deactivated ones, with anatomical names.
+
+        Parameters
+        ----------
+        threshold : float
+            The size of effect that matters, in the data's units.
+        probability : float
+            How sure each voxel must be.
+        joint : bool
+            List the peaks of the set whose voxels *all* exceed the threshold, with ``joint_ppm`` as the probability.
+        distance : float
+            A cluster's peaks are at least this many mm apart.
+        space : str or None
+            Such as ``"MNI"``, where names come from AAL3. By default, the images' header must say that they are in it.
+        labels : Nifti1Image or path or None
+            Your own atlas. A file's names are in the ``.tsv`` beside it.
+
+        Returns
+        -------
+        DataFrame
+            One row for each peak: its class, its cluster's number and size, ``x``, ``y`` and ``z``, the ``region`` that
+            it is in or nearest to, the ``effect`` with its 95% interval, and the ``probability``.
+
+        Examples
+        --------
+        >>> faces.peaks(threshold=0.1, space="MNI")
+        """
+        classes = self._classes(threshold, probability)
+        above, below = self.posterior.tails(threshold)
+        if joint:
+            together = self.posterior.joint_probability(threshold)
+            sets = [(VoxelClass.ACTIVATED, 1, together > probability, above, together)]
+        else:
+            signs = ((VoxelClass.ACTIVATED, 1, above), (VoxelClass.DEACTIVATED, -1, below))
+            sets = [(kind, sign, classes == kind, tail, tail) for kind, sign, tail in signs]
+        mean = self.posterior.mean
+        reach = ndtri(0.975) * np.sqrt(self.posterior.interval_variance)
+        effects = {"effect": mean, "lower_95": mean - reach, "upper_95": mean + reach}
+        tables: list[pd.DataFrame] = []
+        for kind, sign, selected, tail, shown in sets:
+            ranked = self._surest_first(selected, sign, tail, threshold)
+            table = peak_table(self.grid, kind.name.lower(), ranked, effects | {"probability": shown}, distance)
+            table["cluster"] += sum(earlier["cluster"].nunique() for earlier in tables)
+            tables.append(table)
+        return with_names(pd.concat(tables, ignore_index=True), labels_for(self.grid, space, labels))
+
+    def _surest_first(self, selected: np.ndarray, sign: int, tail: np.ndarray, threshold: float) -> np.ndarray:
+        places = np.flatnonzero(selected)
+        # Sure voxels' probabilities round to one, and a lump's voxels share its doubt, so scores break ties.
+        shortfall = (threshold - sign * self.posterior.mean[places]) / np.sqrt(self.posterior.variance[places])
+        return places[np.lexsort((shortfall, -tail[places].round(4)))]
 
     def _classes(self, threshold: float, probability: float) -> np.ndarray:
         if not (threshold >= 0 and 0.5 < probability < 1):

@@ -158,6 +158,8 @@ class ContrastOutputSpec(TraitedSpec):
     joint_ppm_file = File(exists=True, desc="P(this voxel and every surer one > threshold)")
     classes_file = File(exists=True, desc="1 activated, 2 deactivated, 3 negligible, 4 undecided")
     clusters_file = File(exists=True)
+    peak_table_file = File(exists=True)
+    joint_peak_table_file = File(exists=True)
     t_file = File(exists=True)
     unshrunk_effect_file = File(exists=True)
     unshrunk_variance_file = File(exists=True)

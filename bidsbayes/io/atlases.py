@@ -7,7 +7,7 @@ from nibabel import Nifti1Image
 
 from bidsbayes.geometry.parcels import check_atlas
 from bidsbayes.inputs.errors import InputError, naming
-from bidsbayes.inputs.tables import read_table
+from bidsbayes.inputs.regions import label_names
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.names import entities_of
 
@@ -28,10 +28,4 @@ def read_atlas(path: Path, space: str | None) -> Atlas:
         raise InputError(f"{path} is in {drawn}, but the subjects' maps are in {space}. Use that template's atlas.")
     with naming(path):
         check_atlas(image)
-    if not (listed := path.with_name(path.name.removesuffix(".gz")).with_suffix(".tsv")).is_file():
-        return Atlas(path, image, {})
-    table = read_table(listed, required=("index", "name"))
-    labels, names = table.complete_numbers("index"), table.labels("name")
-    if (bad := labels.duplicated() | (labels % 1 != 0)).any():
-        raise table.error("each index must be a whole number, and appear once. Correct it.", bad)
-    return Atlas(path, image, dict(zip(labels[names.notna()].astype(int), names.dropna(), strict=True)))
+    return Atlas(path, image, label_names(path))

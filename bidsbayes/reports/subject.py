@@ -31,6 +31,7 @@ from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
 from bidsbayes.reports.methods import first_level_methods
 from bidsbayes.reports.page import write_page
+from bidsbayes.reports.peaks import peak_section
 
 _CLUSTERS_SHOWN = 8
 
@@ -124,6 +125,8 @@ def contrast_section(
         "slices": slices,
         "clusters": largest.to_dict("records"),
         "n_clusters": len(clusters),
+        "peaks": peak_section(fit, label),
+        "joint_peaks": peak_section(fit, label, "joint_peak_table"),
     }
 
 
@@ -132,7 +135,7 @@ def evidence_sections(fit: ContrastsFolder[Any], slicer: Slicer) -> list[dict[st
     sections = []
     for label, summary in fit.contrasts("F").items():
         figure = plot_any_effect(slicer, read_volume(fit.contrast_file(label, "ppm")), summary.Probability)
-        sections.append({"summary": summary, "picture": to_picture(figure)})
+        sections.append({"summary": summary, "picture": to_picture(figure), "peaks": peak_section(fit, label)})
     return sections
 
 
