@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
@@ -10,7 +10,16 @@ from bidsbayes.inputs.choices import DEFAULT_DRAWS, FEWEST_DRAWS, MAX_DRAWS, Con
 from bidsbayes.inputs.contrasts import named_expressions
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import UsageError, listing
-from bidsbayes.inputs.model import CohortSettings, EventRules, GroupMapSettings, MapSettings, RunModel, RunSettings
+from bidsbayes.inputs.model import (
+    NO_MASK,
+    CohortSettings,
+    EventRules,
+    GroupMapSettings,
+    MapSettings,
+    RegionSettings,
+    RunModel,
+    RunSettings,
+)
 from bidsbayes.inputs.regions import regions_of_interest
 
 _LONGEST_NAME = 64
@@ -39,16 +48,11 @@ def _as_names_or_expressions(given: Any) -> Any:
     return names | named_expressions(text for text in given if "=" in text)
 
 
-def _as_regions(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(map(str, regions_of_interest(texts)))
-
-
 # Nipype runs each step in a folder of its own, where a relative path would mean something else.
 Location = Annotated[Path, AfterValidator(Path.absolute)]
 Folder = Annotated[Path, AfterValidator(Path.resolve)]
 Count = Annotated[int, Field(ge=1)]
 Name = Annotated[str, Field(max_length=_LONGEST_NAME), AfterValidator(_plain_name)]
-RegionTexts = Annotated[Several[str], AfterValidator(_as_regions)]
 Expressions = Annotated[dict[str, str], BeforeValidator(_as_expressions)]
 
 
@@ -133,6 +137,22 @@ class TemplateOptions(Description):
     keep_failed_alignment: bool = False
 
 
+class RegionOptions(RegionSettings):
+    """Masks, regions and names, whose files are found from the folder that the command was given in."""
+
+    @field_validator("mask", "atlas", "labels", mode="before")
+    @classmethod
+    def _file_from_here(cls, given: Any) -> Any:
+        if isinstance(given, str) and given.casefold() == NO_MASK:
+            return NO_MASK
+        return str(Path(given).absolute()) if isinstance(given, str | Path) else given
+
+    @field_validator("roi")
+    @classmethod
+    def _regions_from_here(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(str, regions_of_interest(texts)))
+
+
 class StudyConfiguration(Configuration, Resources):
     """What both levels of the app take."""
 
@@ -150,7 +170,7 @@ class StudyConfiguration(Configuration, Resources):
     dcm: Location | None = None
     dry_run: bool = False
 
-    @field_validator("exclude", "atlas", check_fields=False, mode="before")
+    @field_validator("exclude", mode="before")
     @classmethod
     def _files_from_here(cls, given: Any) -> Any:
         if isinstance(given, list | tuple):
@@ -159,7 +179,7 @@ class StudyConfiguration(Configuration, Resources):
         return str(Path(given).absolute()) if is_file else given
 
 
-class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, RunSettings):
+class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, RunSettings, RegionOptions):
     """The participant level. Each field is the flag of the same name, which ``bidsbayes --help`` describes.
 
     Examples
@@ -170,7 +190,6 @@ class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, Ru
     scope = "at the participant level"
 
     contrast: Expressions = Field(default_factory=dict)
-    roi: RegionTexts = ()
     use_t2w: bool = False
 
     def _check(self) -> None:
@@ -187,7 +206,7 @@ class PebOptions(Description):
     peb_fields: Several[str] = ()
 
 
-class GroupMapOptions(GroupMapSettings):
+class GroupMapOptions(GroupMapSettings, RegionOptions):
     """What only a group's maps take. ``contrast`` gives each first-level one's expression, if it is new."""
 
     contrast: Annotated[dict[str, str | None], BeforeValidator(_as_names_or_expressions)] = Field(default_factory=dict)
@@ -221,7 +240,7 @@ class GroupConfiguration(StudyConfiguration, CohortOptions, GroupMapOptions, Peb
             self.refuse(["group_formula", "group_contrast"], "with --model, whose file says what the design is")
 
 
-class PpmConfiguration(Configuration, MapSettings):
+class PpmConfiguration(Configuration, MapSettings, RegionOptions):
     """``bidsbayes-ppm``. Settings that are not given stay as they were saved."""
 
     scope = "by bidsbayes-ppm"
@@ -230,7 +249,12 @@ class PpmConfiguration(Configuration, MapSettings):
     name: Name | None = None
     participant_label: Several[str] = ()
     contrast: Expressions = Field(default_factory=dict)
+    level: Literal["participant", "group"] | None = None
     nprocs: Count | None = None
+
+    def _check(self) -> None:
+        if self.level == "group":
+            self.refuse(["participant_label", "contrast"], "with '--level group'")
 
 
 class SegmentConfiguration(Configuration, TemplateOptions):

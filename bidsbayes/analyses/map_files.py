@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bidsbayes.analyses.paper_tables import TableStyle
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
 from bidsbayes.inputs.model import MapSettings
@@ -13,12 +14,16 @@ from bidsbayes.io.files import write_table
 from bidsbayes.io.images import write_image
 from bidsbayes.spatial import MapPosterior
 
+_PLAIN = TableStyle()
 
-def write_evidence(found: AnyEffect, settings: MapSettings, path_of: Callable[[str], Path]) -> MapSummary:
+
+def write_evidence(
+    found: AnyEffect, settings: MapSettings, path_of: Callable[[str], Path], style: TableStyle = _PLAIN
+) -> MapSummary:
     """Write each of the ``F_CONTRAST`` outputs to the path given for its key."""
     write_image(path_of("log_bayes_factor"), found.log_bayes_factor)
     write_image(path_of("ppm"), found.ppm)
-    write_table(path_of("peak_table"), found.peaks(settings.probability))
+    write_table(path_of("peak_table"), style.applied(found.peaks(settings.probability)))
     counts = {
         "present": np.sum(found.probabilities > settings.probability),
         "absent": np.sum(found.negligible(settings.effect_threshold, settings.probability)),
@@ -26,7 +31,9 @@ def write_evidence(found: AnyEffect, settings: MapSettings, path_of: Callable[[s
     return MapSummary(Test="F", **settings.sidecar, VoxelCounts={name: int(count) for name, count in counts.items()})
 
 
-def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path]) -> MapSummary:
+def write_maps(
+    name: str, maps: ContrastMaps, settings: MapSettings, path_of: Callable[[str], Path], style: TableStyle = _PLAIN
+) -> MapSummary:
     """Write each of the ``T_CONTRAST`` outputs to the path given for its key."""
     rule = (settings.effect_threshold, settings.probability)
     posterior = maps.posterior
@@ -45,8 +52,8 @@ def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Ca
     for kind, image in images.items():
         write_image(path_of(kind), image)
     write_table(path_of("clusters"), maps.clusters(*rule))
-    write_table(path_of("peak_table"), maps.peaks(*rule))
-    write_table(path_of("joint_peak_table"), maps.peaks(*rule, joint=True))
+    write_table(path_of("peak_table"), style.applied(maps.peaks(*rule)))
+    write_table(path_of("joint_peak_table"), style.applied(maps.peaks(*rule, joint=True)))
 
     model = posterior.model
     counts = np.bincount(np.asarray(images["classes"].dataobj).ravel(), minlength=len(VoxelClass) + 1)

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from bidsbayes.anat.template import bundled_map
 from bidsbayes.geometry import Domain, MaskedGrid
+from bidsbayes.geometry.labels import is_adult_mni
 
 _COARSEST_MM = 2.01
 
@@ -30,4 +31,4 @@ def make_underlay(anatomy: Nifti1Image, domain: Domain) -> Nifti1Image:
 
 def group_underlay(space: str, count: Nifti1Image, domain: Domain) -> Nifti1Image:
     """The bundled template in spaces that are like it, and otherwise the count of subjects."""
-    return make_underlay(bundled_map("t1") if space.startswith(("MNI152", "IXI549")) else count, domain)
+    return make_underlay(bundled_map("t1") if is_adult_mni(space) else count, domain)

@@ -33,7 +33,10 @@ def build_parser() -> Parser:
     """The app's arguments."""
     parser = Parser("bidsbayes", "Bayesian analysis of fMRI, from a raw or preprocessed BIDS data set.")
     parser.add_argument(
-        "bids_dir", type=Path, metavar="BIDS_DIR", help="a raw data set, or a preprocessed one that holds its events"
+        "bids_dir",
+        type=Path,
+        metavar="BIDS_DIR",
+        help="a raw data set, or a preprocessed one that holds its events; for a group, also a table of maps",
     )
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="where results and reports go")
     parser.add_argument("level", metavar="{participant,group}", help="the level of the analysis")
@@ -121,9 +124,6 @@ def build_parser() -> Parser:
         default=[],
         metavar="NAME=EXPRESSION",
         help="of sessions, such as 'change=post-pre' (default: each person's mean)",
-    )
-    group.add_argument(
-        "--atlas", metavar="FILE", help="an image of labels; adds the regional model of Bowman et al. (2008)"
     )
     group.add_argument("--keep-outliers", action="store_true", help="do not down-weight wild subjects and values")
 

@@ -121,12 +121,23 @@ def add_region_options(parser: Parser) -> None:
     """Masks, regions and anatomical names."""
     group = parser.add_argument_group("masks, regions and anatomical names")
     group.add_argument(
+        "--mask",
+        metavar="IMAGE",
+        help="map only these voxels, or 'none' (default: all; for other programs' maps, a brain mask)",
+    )
+    group.add_argument(
         "--roi",
         action="append",
         default=[],
         metavar="NAME=X,Y,Z,RADIUS",
         help="a sphere in mm, or NAME=IMAGE with a mask, whose mean effect is wanted; may be repeated",
     )
+    group.add_argument(
+        "--atlas",
+        metavar="IMAGE",
+        help="labels, whose regions' mean effects are wanted; a group also gets the model of Bowman et al. (2008)",
+    )
+    group.add_argument("--labels", metavar="IMAGE", help="an atlas that names the peaks (default: AAL3, in MNI spaces)")
 
 
 def add_inference(group: Any, default: Callable[[object], str] = "(default: {})".format) -> None:

@@ -119,7 +119,9 @@ class FitFolder(ContrastsFolder[FitRecord]):
 
     def files_of_contrasts(self, labels: Sequence[str]) -> set[Path]:
         """The names of these contrasts' files."""
-        return set(self.named_files((outputs.T_CONTRAST | outputs.F_CONTRAST).values(), contrast=labels))
+        return set(
+            self.named_files((outputs.T_CONTRAST | outputs.F_CONTRAST | outputs.REGIONS).values(), contrast=labels)
+        )
 
     def _run_entities(self, run: Mapping[str, str]) -> Mapping[str, str]:
         return {**run, **{key: value for key, value in self.entities.items() if key == "model"}}

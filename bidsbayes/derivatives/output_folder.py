@@ -41,6 +41,7 @@ _NOT_YET_BIDS = (
     "*_evidence.*",
     "*_clusters.tsv",
     "*_underlay.nii.gz",
+    "*_desc-labels_dseg.*",
     "*_contrast-*",
     "*_xfm.*",
     "*_biasfield.nii.gz",

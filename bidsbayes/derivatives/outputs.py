@@ -62,6 +62,11 @@ F_CONTRAST = {
     "peak_table": T_CONTRAST["peak_table"],
     "ppm": T_CONTRAST["ppm"],
 }
+# With a mask or regions. A subject's file of places lets bidsbayes-ppm use them again.
+REGIONS = {
+    "region_table": Output("contrast-{contrast}_regionTable.tsv", always_listed=True),
+    "places": Output("contrast-{contrast}_places.npz", always_listed=True),
+}
 _SUMMARY = Output("contrast-{contrast}_stat-ppm_statmap.json", shared=True)
 # The user's own anatomical names.
 _LABELS = {
@@ -80,6 +85,7 @@ FIT = {
     **_LABELS,
     **T_CONTRAST,
     **F_CONTRAST,
+    **REGIONS,
     "summary": _SUMMARY,
 }
 
@@ -165,6 +171,8 @@ GROUP = {
     "without_any_site": _statmap("contrast-{contrast}_desc-withoutAnySite_stat-probability"),
     "peaks": Output("contrast-{contrast}_peaks.tsv"),
     "site_check": Output("contrast-{contrast}_siteCheck.tsv"),
+    "region_table": REGIONS["region_table"],
+    "region_values": Output("regionValues.tsv", always_listed=True),
     **REGIONAL,
 }
 # In the group's folder "subjects", and named after the subject too.

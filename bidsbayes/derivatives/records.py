@@ -24,7 +24,7 @@ from bidsbayes.io.files import digest
 from bidsbayes.io.names import run_name
 from bidsbayes.statsmodel.modulators import ModulatorSds, unknown_sds
 
-_KEYS_OF_PATHS = ("atlas", "mask", "exclude")
+_KEYS_OF_PATHS = ("atlas", "mask", "labels", "exclude")
 
 
 def without_folders(content: Any, key: str = "") -> Any:
@@ -35,6 +35,8 @@ def without_folders(content: Any, key: str = "") -> Any:
         return [without_folders(value, key) for value in content]
     if key in _KEYS_OF_PATHS and isinstance(content, str) and content.startswith(("/", "..")):
         return Path(content).name
+    if key == "roi" and isinstance(content, str) and "/" in content.partition("=")[2]:
+        return f"{content.partition('=')[0]}={Path(content).name}"
     return content
 
 
@@ -341,7 +343,7 @@ def _question_of(settings: DatasetSettings) -> dict[str, Any]:
     question |= {f"visits {name}": text for name, text in settings.visit_contrasts.items()}
     if settings.atlas:
         question["atlas"] = Path(settings.atlas).name
-    return question
+    return question | {f"region {text}": True for text in settings.roi}
 
 
 def _topic_of(settings: DatasetSettings) -> str:
@@ -373,7 +375,7 @@ class GroupRecord(CohortRecord):
     def question(self) -> dict[str, Any]:
         """The design, the contrasts and the atlas; not the thresholds, the prior or the people."""
         model = {key: value for key, value in self.Node["Model"].items() if key != "Software"}
-        question = _question_of(self.Group) | {"node": self.Node | {"Model": model}}
+        question = _question_of(self.Group) | {"node": self.Node | {"Model": model}, "mask": self.Group.mask}
         question |= {f"maps of {label}": True for label in self.Contrasts}
         if self.InputWeights:
             question["input"] = self.InputWeights

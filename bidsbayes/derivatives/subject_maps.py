@@ -11,6 +11,7 @@ from bidsbayes.derivatives.output_folder import holds_our_results
 from bidsbayes.derivatives.records import SubjectRecord
 from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.io.map_table import MapTable
 from bidsbayes.io.names import POOLED_ENTITIES, entities_of, stem_of
 from bidsbayes.statsmodel.modulators import ModulatorSds
 
@@ -66,6 +67,15 @@ def find_maps(root: Path) -> list[SavedMaps]:
     if not holds_our_results(root):
         return _foreign_maps(root)
     return [saved_maps(fit) for fit in FitFolder.finished(root)]
+
+
+def listed_maps(table: MapTable) -> list[SavedMaps]:
+    """The maps that a user's table lists. They are of a contrast that has the table's name."""
+    space = {"space": table.space} if table.space else {}
+    return [
+        SavedMaps({"sub": label, **space}, (SavedRun({"sub": label}),), {table.path.stem: [(row.effect, row.variance)]})
+        for label, row in table.rows.items()
+    ]
 
 
 def find_evidence(root: Path) -> list[SavedMaps]:

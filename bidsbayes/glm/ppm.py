@@ -13,7 +13,8 @@ from bidsbayes.geometry.labels import Labels
 from bidsbayes.glm.peaks import PEAK_DISTANCE_MM, labels_for, peak_table, with_names
 from bidsbayes.glm.region import RegionEffect, region_effect
 from bidsbayes.inputs.errors import InputError, UsageError
-from bidsbayes.inputs.images import ImageLike, load_image
+from bidsbayes.inputs.images import ImageLike
+from bidsbayes.inputs.regions import places_in
 from bidsbayes.spatial import MapLikelihood, MapPosterior
 
 
@@ -101,12 +102,13 @@ class ContrastMaps:
         --------
         >>> faces.region("fusiform.nii.gz").interval(0.95)
         """
-        mask = load_image(mask, "A region's mask")
-        if np.prod(mask.shape[3:]) != 1:
-            raise InputError(f"A region's mask must be one volume, but its shape is {mask.shape}.")
-        if not (inside := self.grid.nearest(mask) > 0).any():
+        if not (inside := places_in(mask, self.grid)).any():
             raise InputError("The region holds no voxel that was fitted. Check that its mask is in the data's space.")
-        return region_effect(self.likelihood, self.posterior.unpooled_sd, inside)
+        return self.region_at(inside)
+
+    def region_at(self, places: np.ndarray) -> RegionEffect:
+        """As ``region``, for some of ``grid``'s places: their indices, or ``(N,)`` booleans."""
+        return region_effect(self.likelihood, self.posterior.unpooled_sd, places)
 
     def classes(self, threshold: float = 0.0, probability: float = 0.95) -> Nifti1Image:
         """Each voxel's ``VoxelClass``: above the threshold, below minus it, between them, or none of these."""

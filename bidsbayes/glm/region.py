@@ -43,6 +43,14 @@ class RegionEffect:
         """P(the mean effect > threshold)."""
         return float(stdtr(self.degrees_of_freedom, (self.mean - threshold) / self.sd))
 
+    def classes(self, threshold: float = 0.0) -> tuple[float, float, float]:
+        """The probabilities that the mean effect is above the threshold, below minus it, and between the two."""
+        if not threshold >= 0:
+            raise UsageError(f"Classes need a threshold of zero or more, not {threshold}.")
+        above = self.probability(threshold)
+        below = float(stdtr(self.degrees_of_freedom, (-threshold - self.mean) / self.sd))
+        return above, below, max(1 - above - below, 0.0) if threshold else 0.0
+
 
 def region_effect(likelihood: MapLikelihood, unpooled_sd: np.ndarray, inside: np.ndarray) -> RegionEffect:
     """Average an estimate over the ``(N,)`` voxels inside. The null maps' averages give its error.

@@ -14,6 +14,7 @@ from bidsbayes.glm import ContrastMaps, RegionEffect
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.group.design import FEWEST_DEGREES_OF_FREEDOM, SiteDesign
+from bidsbayes.group.region_values import subject_means
 from bidsbayes.group.regional import RegionalMaps, fit_regions
 from bidsbayes.group.residuals import GroupNoise, measure_noise
 from bidsbayes.group.sites import SiteEffects, site_effects
@@ -24,6 +25,7 @@ from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorNam
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import ImageLike, load_image, peek_image
+from bidsbayes.inputs.regions import places_in
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
@@ -61,9 +63,9 @@ class GroupMaps(ContrastMaps):
             np.sqrt(pooled * spread + pooled**2 * self.posterior.interval_variance)
         )
 
-    def region(self, mask: ImageLike) -> RegionEffect:
-        """The mean effect in a region named beforehand: a mask's positive voxels, on any grid of this space."""
-        found = super().region(mask)
+    def region_at(self, places: np.ndarray) -> RegionEffect:
+        """As ``region``, for some of ``grid``'s places: their indices, or ``(N,)`` booleans."""
+        found = super().region_at(places)
         # The region's own t allows for the doubt about its variance, which the voxels' errors hold already.
         return replace(found, sd=found.sd / self.fit.noise.doubt**0.5)
 
@@ -118,6 +120,10 @@ class GroupFit:
     def between_subject_sd(self) -> dict[str, Nifti1Image]:
         """At each site. Without first-level variances it includes the first level's noise."""
         return {name: self.grid.image(np.sqrt(row)) for name, row in zip(self.sites, self.model.between, strict=True)}
+
+    def region_values(self, mask: ImageLike) -> pd.DataFrame:
+        """One row for each subject: its ``site``, and the mean ``value`` of its map over its ``voxels`` in a mask."""
+        return self.subjects[["site"]].join(subject_means(self.model.stack, places_in(mask, self.grid)))
 
     def shrunk_subjects(self) -> Iterator[Nifti1Image]:
         """Each subject's posterior mean, drawn towards what the group predicts for it: the noisier, the more."""

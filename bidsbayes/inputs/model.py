@@ -21,6 +21,9 @@ from bidsbayes.inputs.choices import (
 )
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.recoding import Recoding
+from bidsbayes.inputs.regions import regions_of_interest
+
+NO_MASK = "none"
 
 
 def _checked_recoding(text: str) -> str:
@@ -161,11 +164,39 @@ class CohortSettings(TableRules):
     random_seed: Annotated[int, Field(ge=0)] = 0
 
 
-class GroupMapSettings(MapSettings):
-    """What only a group's maps use. ``atlas`` is an image of labels, for the regional model."""
+def _checked_regions(texts: tuple[str, ...]) -> tuple[str, ...]:
+    regions_of_interest(texts)
+    return texts
+
+
+class RegionSettings(Description):
+    """Where a contrast is mapped, the regions that it is averaged over, and what its peaks are called.
+
+    Attributes
+    ----------
+    mask : str or None
+        An image that limits the maps, or ``"none"``.
+    roi : tuple of str
+        ``NAME=X,Y,Z,RADIUS`` or ``NAME=IMAGE``, for each region.
+    atlas, labels : str or None
+        Images of labels: for more regions, and for anatomical names.
+    """
+
+    mask: str | None = None
+    roi: Annotated[Several[str], AfterValidator(_checked_regions)] = ()
+    atlas: str | None = None
+    labels: str | None = None
+
+    @property
+    def regions(self) -> RegionSettings:
+        """These settings alone."""
+        return RegionSettings(**{name: getattr(self, name) for name in RegionSettings.model_fields})
+
+
+class GroupMapSettings(MapSettings, RegionSettings):
+    """What only a group's maps use. Here ``atlas`` also adds the regional model."""
 
     keep_outliers: bool = False
-    atlas: str | None = None
 
 
 class DatasetSettings(GroupMapSettings, CohortSettings):

@@ -13,10 +13,11 @@ from bidsbayes.derivatives.records import BadScanList, MapSummary
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.images import read_header
-from bidsbayes.inputs.model import MapSettings, RunSettings
+from bidsbayes.inputs.model import MapSettings, RegionSettings, RunSettings
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 from bidsbayes.io.designs import save_design
 from bidsbayes.io.likelihoods import load_likelihood
+from bidsbayes.io.places import choose_places
 from bidsbayes.statsmodel import StatsModel, flag_model
 
 
@@ -148,6 +149,7 @@ class _MapContrastInputSpec(ContrastInputSpec):
     likelihood_file = File(exists=True, mandatory=True)
     run_likelihood_files = InputMultiObject(File(exists=True), desc="for an Estimate of only some runs")
     tissue_files = traits.List(File(exists=True), usedefault=True, desc="GM, WM and CSF, for the tissue prior")
+    regions = traits.Dict(usedefault=True, desc="the mask, roi and atlas of bidsbayes.inputs.model.RegionSettings")
     modulator_sds = traits.Dict(usedefault=True, desc="by effect; the threshold is for one sd, or is zero for None")
 
 
@@ -160,6 +162,8 @@ class ContrastOutputSpec(TraitedSpec):
     clusters_file = File(exists=True)
     peak_table_file = File(exists=True)
     joint_peak_table_file = File(exists=True)
+    region_table_file = File(exists=True, desc="with regions")
+    places_file = File(exists=True, desc="with a mask or regions")
     t_file = File(exists=True)
     unshrunk_effect_file = File(exists=True)
     unshrunk_variance_file = File(exists=True)
@@ -176,8 +180,9 @@ class MapContrast(Step):
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
+        likelihood = load_likelihood(given.likelihood_file)
         files, summary = map_contrast(
-            load_likelihood(given.likelihood_file),
+            likelihood,
             given.contrast,
             given.label,
             MapSettings.checked(**given.settings),
@@ -185,6 +190,7 @@ class MapContrast(Step):
             runs=paths(given.run_likelihood_files),
             tissues=paths(given.tissue_files),
             modulator_sds=given.modulator_sds,
+            places=choose_places(RegionSettings.checked(**given.regions), likelihood.grid),
             seed=given.seed,
             n_threads=given.num_threads,
         )

@@ -62,9 +62,10 @@ class FitGroup(Step):
         )
         outputs = T_CONTRAST | REGIONAL if atlas else T_CONTRAST
         files = {key: folder / output.ending.format(contrast=given.label) for key, output in outputs.items()}
-        summary = write_maps(given.label, fit.contrast(given.contrast), settings, files.__getitem__)
+        maps = fit.contrast(given.contrast)
+        summary = write_maps(given.label, maps, settings, files.__getitem__)
         if atlas:
-            regional = write_regional(given.label, fit, given.contrast, atlas, settings, files.__getitem__)
+            regional = write_regional(given.label, fit, given.contrast, atlas, settings, files.__getitem__, maps)
             summary = summary.adding(Regional=regional)
         return contrast_outputs(files, summary)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nibabel import Nifti1Image
 
+from bidsbayes.geometry.labels import is_adult_mni
 from bidsbayes.geometry.parcels import check_atlas
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.regions import label_names
@@ -23,9 +24,16 @@ class Atlas:
 
 def read_atlas(path: Path, space: str | None) -> Atlas:
     """Read an atlas for maps in a space. As in BIDS, a ``.tsv`` of the same name may hold ``index`` and ``name``."""
-    image, entities = read_volume(path), entities_of(path)
-    if space and (drawn := entities.get("space", entities.get("tpl", space))) != space:
-        raise InputError(f"{path} is in {drawn}, but the subjects' maps are in {space}. Use that template's atlas.")
+    image = read_volume(path)
+    require_space(path, space, "atlas")
     with naming(path):
         check_atlas(image)
     return Atlas(path, image, label_names(path))
+
+
+def require_space(path: Path, space: str | None, kind: str) -> None:
+    """Refuse a file whose name gives another space than the maps'. Plain ``MNI`` stands for any adult MNI template."""
+    entities = entities_of(path)
+    drawn = entities.get("space", entities.get("tpl", space))
+    if space and drawn != space and not ("MNI" in (space, drawn) and is_adult_mni(space) and is_adult_mni(drawn)):
+        raise InputError(f"{path} is in {drawn}, but the subjects' maps are in {space}. Use that template's {kind}.")

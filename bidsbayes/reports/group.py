@@ -30,7 +30,7 @@ from bidsbayes.reports.comparison import selection_section
 from bidsbayes.reports.dcm_group import dcm_group_section
 from bidsbayes.reports.methods import group_methods
 from bidsbayes.reports.page import write_page
-from bidsbayes.reports.regional import regional_section
+from bidsbayes.reports.regional import region_values_picture, regional_section
 from bidsbayes.reports.subject import contrast_section, evidence_sections
 
 GROUP_REPORT = "group.html"
@@ -99,6 +99,7 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
         "unit": record.unit,
         "contrasts": contrasts,
         "evidence": evidence_sections(saved, slicer),
+        "regions": region_values_picture(saved),
         "sites": sites.reset_index().to_dict("records"),
         "outliers": subjects[subjects["weight"] < 1].to_dict("records"),
         "left_out": load_table(saved.file("excluded"), text=["subject", "part", "reason"]).to_dict("records"),

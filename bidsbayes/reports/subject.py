@@ -32,6 +32,7 @@ from bidsbayes.reports.dcm import dcm_section
 from bidsbayes.reports.methods import first_level_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.peaks import peak_section
+from bidsbayes.reports.regional import region_section
 
 _CLUSTERS_SHOWN = 8
 
@@ -127,6 +128,7 @@ def contrast_section(
         "n_clusters": len(clusters),
         "peaks": peak_section(fit, label),
         "joint_peaks": peak_section(fit, label, "joint_peak_table"),
+        "region_table": region_section(fit, label),
     }
 
 

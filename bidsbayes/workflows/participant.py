@@ -92,6 +92,7 @@ def _add_fit(workflow: Workflow, inputnode: Node, fit: FitPlan, number: int, omp
             mem_gb=fit.memory_gb,
             name=f"first_level_{number}_wf",
         )
+        first_level.inputs.maps.regions = fit.regions.model_dump(exclude_defaults=True)
         add_saved(first_level, publish, _PUBLISHED)
     if fit.dcm is None:
         return publish

@@ -1,7 +1,7 @@
 """Who is in a group analysis, with which covariates, and who is left out and why."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ class Cohort:
         Each subject, or part of one, that is not in it, with the reason.
     notes : tuple of str
         What was adjusted in reading the covariates.
+    covariates : DataFrame
+        Each person's values of the design's variables.
     """
 
     visits: Visits
@@ -58,6 +60,7 @@ class Cohort:
     sites: list[str] | None
     left_out: pd.DataFrame
     notes: tuple[str, ...] = ()
+    covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
     def from_design(cls, matrix: pd.DataFrame, sites: Sequence[str] | None = None) -> Cohort:
@@ -121,7 +124,7 @@ class Roster:
         self._tables = {}
         for name, folder in folders.items():
             own = (folder / "participants.tsv").is_file() and (
-                bool(name) or not (bids_dir / "participants.tsv").is_file()
+                bool(name) or not (bids_dir.is_file() or (bids_dir / "participants.tsv").is_file())
             )
             self._tables[name] = People(
                 folder if own else bids_dir,
@@ -131,6 +134,9 @@ class Roster:
             )
         check_options(self._tables.values(), settings.recode, settings.trust_column)
         self._rules = {name: _parse_rule(name) for name in excluded_names(settings.exclude)}
+        if bids_dir.is_file():
+            # The IDs in a table of maps are no BIDS names, and may hold underscores.
+            self._rules = {name: ("", {"sub": name.removeprefix("sub-")}) for name in self._rules}
         self._used: set[str] = set()
 
     def selects(self, person: Person, entities: Mapping[str, str] | None = None) -> bool:
@@ -281,6 +287,7 @@ class Roster:
             [*map(str, self._column(site, visits, True))] if site else None,
             _as_table(left_out),
             tuple(dict.fromkeys(note for table in self._tables.values() for note in table.notes)),
+            table.drop(columns=[site] if site else []).rename(columns=str),
         )
 
     def _node_matrix(self, visits: Visits) -> pd.DataFrame:

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from nibabel import Nifti1Image
 
+from bidsbayes.analyses.paper_tables import region_table
 from bidsbayes.anat.underlay import group_underlay
 from bidsbayes.derivatives.folders import CohortFolder
 from bidsbayes.derivatives.store import Stage
 from bidsbayes.geometry import Domain
+from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import VoxelClass
 from bidsbayes.group import GroupFit, GroupMaps
 from bidsbayes.inputs.contrasts import ContrastLike
@@ -33,9 +35,18 @@ def write_coverage(stage: Stage, saved: CohortFolder[Any], count: Nifti1Image, g
 
 
 def write_regional(
-    name: str, fit: GroupFit, weights: ContrastLike, atlas: Atlas, settings: MapSettings, path_of: Callable[..., Path]
+    name: str,
+    fit: GroupFit,
+    weights: ContrastLike,
+    atlas: Atlas,
+    settings: MapSettings,
+    path_of: Callable[..., Path],
+    maps: GroupMaps,
 ) -> dict[str, Any]:
-    """Write the ``REGIONAL`` outputs to the paths given for their keys. Returns a summary."""
+    """Write the ``REGIONAL`` outputs to the paths given for their keys. Returns a summary.
+
+    Its table of regions also has each one's unshrunk mean, from the contrast's ``maps``.
+    """
     with naming(atlas.file):
         found = fit.regional(weights, atlas.image, atlas.names, n_draws=settings.draws)
     found.chains.mixing.require(f"the regional model of '{name}'")
@@ -48,7 +59,10 @@ def write_regional(
     }
     for kind, image in images.items():
         write_image(path_of(kind), image)
-    write_table(path_of("regions"), found.regions(threshold))
+    labels = maps.grid.nearest(atlas.image)
+    places = ChosenPlaces(parcels={str(label): np.flatnonzero(labels == label) for label in found.labels})
+    unshrunk = region_table(maps, places, threshold).drop(columns=["region", "source", "voxels"])
+    write_table(path_of("regions"), found.regions(threshold).join(unshrunk.add_prefix("unshrunk_")))
     write_table(path_of("pairs"), found.pairs)
     return {"Atlas": atlas.file.name, "Voxels": len(found.order), **found.chains.mixing.summary}
 

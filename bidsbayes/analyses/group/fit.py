@@ -2,39 +2,49 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import batched
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from nibabel import Nifti1Image
 
 from bidsbayes.analyses.cohort.files import scales_of, write_cohort
 from bidsbayes.analyses.group.files import write_coverage, write_regional, write_sites
 from bidsbayes.analyses.group.plan import GroupPlan, Visit
+from bidsbayes.analyses.group.regions import masked_grid, subjects_in_regions
 from bidsbayes.analyses.map_files import write_evidence, write_maps
+from bidsbayes.analyses.paper_tables import TableStyle, event_peak, region_table, stage_labels
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.derivatives.commands import save_command
 from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import GroupFolder
-from bidsbayes.derivatives.records import GroupRecord, MapSummary, without_folders
+from bidsbayes.derivatives.records import FitRecord, GroupRecord, MapSummary, without_folders
 from bidsbayes.derivatives.store import Stage
 from bidsbayes.derivatives.subject_maps import fingerprints
 from bidsbayes.geometry import MaskedGrid, common_grid
+from bidsbayes.geometry.labels import anatomical_labels
+from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm.any_effect import AnyEffect
 from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.group import GroupFit
 from bidsbayes.group.fit import fewest_subjects, fit_stack
-from bidsbayes.group.stack import Pair, on_grid, stack_maps
+from bidsbayes.group.stack import Pair, Stack, on_grid, stack_maps
+from bidsbayes.group.units import unlike_units
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.images import read_header
-from bidsbayes.inputs.model import DatasetSettings
+from bidsbayes.inputs.model import NO_MASK, DatasetSettings
+from bidsbayes.inputs.tables import column_key
 from bidsbayes.io.files import write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
+from bidsbayes.io.places import choose_places, read_labels
 
 logger = logging.getLogger(__name__)
 
@@ -69,14 +79,14 @@ def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
 
 def settings_of(plan: GroupPlan) -> DatasetSettings:
     """Other programs' maps have no known unit, so by default no size of effect is assumed to matter."""
-    settings = plan.roster.settings
+    settings = plan.roster.settings.model_copy(update=plan.changes)
     known = plan.ours or "effect_threshold" in settings.model_fields_set
     return settings if known else settings.model_copy(update={"effect_threshold": 0.0})
 
 
 def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     """Read every person's maps, and fit the model."""
-    settings = plan.roster.settings
+    settings = settings_of(plan)
     visits = [visit for own in plan.visits for visit in own]
     files = [pair for visit in visits for pair in visit.files]
     if len({variance is None for _, variance in files}) > 1:
@@ -87,10 +97,14 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     headers = [
         read_header(v.files[0][0]) if v.files else load_likelihood(v.likelihoods[0]).grid.mask_image() for v in visits
     ]
-    grid = common_grid(headers)
-    stack = stack_maps(
-        grid, [partial(read_person, grid, own) for own in plan.visits], fewest_subjects(plan.design), n_threads
-    )
+    grid = masked_grid(common_grid(headers), settings.mask or plan.default_mask)
+    if plan.table:
+        readers = [partial(_on_grid, grid, read) for read in plan.table.readers(p.label for p in plan.cohort.people)]
+    else:
+        readers = [partial(read_person, grid, own) for own in plan.visits]
+    stack = stack_maps(grid, readers, fewest_subjects(plan.design), n_threads)
+    if not plan.ours:
+        _check_units(plan, stack)
     return fit_stack(
         stack,
         plan.design,
@@ -103,6 +117,24 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     )
 
 
+def _on_grid(grid: MaskedGrid, read: Callable[[], tuple[Nifti1Image, Nifti1Image | None]]) -> Pair:
+    return on_grid(grid, *read())
+
+
+def _check_units(plan: GroupPlan, stack: Stack) -> None:
+    """Other programs scale their maps in their own ways. Only a table has the means to mend that, so only it stops."""
+    if "effect" in map(column_key, plan.roster.settings.trust_column):
+        return
+    fault = unlike_units(stack, [*map(str, plan.cohort.people)])
+    if fault and plan.table:
+        raise InputError(
+            f"{plan.table.path}: {fault} Give each row the number that brings it to a common unit, in a column "
+            "'unit_factor'; or leave some out with --exclude; or, if the units agree, pass '--trust-column effect'."
+        )
+    if fault:
+        logger.warning(f"{fault} Bring them to one unit, or leave some out with --exclude.")
+
+
 def map_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> GroupFolder:
     """Fit a plan, and save its results, all or none."""
     logger.info(f"Fitting '{plan.name}'. Subjects: {len(plan.visits)}. Sites: {len(plan.design.sites)}.")
@@ -110,22 +142,40 @@ def map_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> G
     saved = GroupFolder(out_dir, plan.entities)
     labels = file_labels(plan.contrasts)
     subjects = _subjects_table(plan, fit)
+    settings = settings_of(plan)
+    places = choose_places(settings.regions.model_copy(update={"mask": None}), fit.grid)
+    own_labels = read_labels(settings)
+    style = TableStyle(own_labels or anatomical_labels(plan.entities.get("space")), _event_peak(plan))
     with saving_answer(saved, _record(plan, fit, subjects, labels)) as stage:
         write_coverage(stage, saved, fit.count, fit.grid)
         write_cohort(stage, saved, plan.cohort)
         write_table(stage(saved.file("subjects")), subjects)
         write_table(stage(saved.file("design")), plan.cohort.design.matrix)
+        if own_labels:
+            stage_labels(stage, saved, own_labels)
+        if places and not plan.further:
+            values = subjects_in_regions(fit.model.stack, plan.cohort, places)
+            write_table(stage(saved.file("region_values")), style.applied(values))
         sites = file_labels(fit.sites)
         for site, image in fit.between_subject_sd.items():
             write_image(stage(saved.file("between_sd", site=sites[site])), image)
         for name, label in labels.items():
             path_of = partial(_staged_file, stage, saved, label)
-            write_json(path_of("summary"), _write_contrast(plan, fit, name, path_of, n_threads).content())
+            summary = _write_contrast(plan, fit, name, places, style, path_of, n_threads)
+            write_json(path_of("summary"), summary.content())
         if fit.model.stack.variances is not None and not plan.further:
             paths = (stage(saved.shrunk_file(*person)) for person in plan.cohort.people)
             for batch in batched(zip(paths, fit.shrunk_subjects(), strict=True), _MAPS_AT_ONCE, strict=False):
                 thread_map(lambda job: write_image(*job), batch, n_threads)
+    if plan.command:
+        save_command(saved, plan.command, plan.changes)
     return saved
+
+
+def _event_peak(plan: GroupPlan) -> float | None:
+    fits = [saved for _, saved in plan.results if isinstance(saved.record, FitRecord)]
+    runs = [run for saved in fits if saved.record for run in saved.record.Runs]
+    return event_peak(runs, [name for name, weight in (plan.weights or {}).items() if weight])
 
 
 def _staged_file(stage: Stage, saved: GroupFolder, label: str, key: str, **labels: str) -> Path:
@@ -162,29 +212,39 @@ def _record(plan: GroupPlan, fit: GroupFit, subjects: pd.DataFrame, labels: Mapp
 
 
 def _write_contrast(
-    plan: GroupPlan, fit: GroupFit, name: str, path_of: Callable[..., Path], n_threads: int | None
+    plan: GroupPlan,
+    fit: GroupFit,
+    name: str,
+    places: ChosenPlaces,
+    style: TableStyle,
+    path_of: Callable[..., Path],
+    n_threads: int | None,
 ) -> MapSummary:
     settings, scaling = settings_of(plan).for_modulator(plan.modulator_sd)
     weights = plan.contrasts[name]
     if weights.ndim == 2:
-        summary = write_evidence(_any_effect(plan, fit, weights, n_threads), settings, path_of)
+        summary = write_evidence(_any_effect(plan, fit, weights, n_threads), settings, path_of, style)
     else:
         maps = fit.contrast(weights)
-        summary = write_maps(name, maps, settings, path_of)
+        summary = write_maps(name, maps, settings, path_of, style)
         write_sites(maps, settings, path_of)
+        if places:
+            write_table(path_of("region_table"), style.applied(region_table(maps, places, settings.effect_threshold)))
         if plan.atlas:
-            summary = summary.adding(Regional=write_regional(name, fit, weights, plan.atlas, settings, path_of))
+            summary = summary.adding(Regional=write_regional(name, fit, weights, plan.atlas, settings, path_of, maps))
+    if (mask := settings.mask or plan.default_mask) not in (None, NO_MASK):
+        summary = summary.adding(Mask=Path(str(mask)).name)
     if not summary.Converged:
         logger.warning(f"the group contrast '{name}' did not converge.")
     by_column = dict(zip(plan.design.columns, weights.T.tolist(), strict=True))
-    return summary.adding(**scaling, Contrast=name, Weights=by_column)
+    return summary.adding(**scaling, **style.sidecar, Contrast=name, Weights=by_column)
 
 
 def _any_effect(plan: GroupPlan, fit: GroupFit, rows: np.ndarray, n_threads: int | None) -> AnyEffect:
     """Several maps of each person are correlated, as their spread between people shows."""
     scores, largest_error, likelihood = fit.scores(rows)
     if plan.further:
-        fits = [fit, *(fit_plan(other, n_threads) for other in plan.further)]
+        fits = [fit, *(fit_plan(replace(other, changes=plan.changes), n_threads) for other in plan.further)]
         samples = [np.nan_to_num(one.model.stack.effects[:, :: 1 + len(scores[0]) // 5000]) for one in fits]
         spreads = np.array([sample - sample.mean(axis=0) for sample in samples])
         spreads /= np.sqrt(np.mean(spreads**2, axis=(0, 1))) + 1e-30

@@ -9,14 +9,16 @@ from typing import Any
 from bidsbayes.analyses.cohort.results import Results, check_current, log_left_out, refuse_stale, selected_results
 from bidsbayes.analyses.cohort.roster import Roster
 from bidsbayes.analyses.cohort.study import Study, model_changes
-from bidsbayes.analyses.configuration import GroupConfiguration
+from bidsbayes.analyses.configuration import GroupConfiguration, Resources, flag_of
 from bidsbayes.analyses.dcm.group import pool_dcms
 from bidsbayes.analyses.dcm.group_plan import DcmGroupPlan, check_model_file, plan_dcm_group
-from bidsbayes.analyses.group.fit import map_group
+from bidsbayes.analyses.group.fit import map_group, settings_of
 from bidsbayes.analyses.group.plan import GroupPlan, plan_groups
+from bidsbayes.analyses.group.regions import default_mask
 from bidsbayes.analyses.group.selection import SelectionPlan, plan_selection, select_models
 from bidsbayes.analyses.models import group_models, group_settings, selection_of
-from bidsbayes.derivatives.folders import CohortFolder, DcmGroupFolder, SelectionFolder, group_results
+from bidsbayes.derivatives.commands import saved_command
+from bidsbayes.derivatives.folders import CohortFolder, DcmGroupFolder, GroupFolder, SelectionFolder, group_results
 from bidsbayes.derivatives.output_folder import (
     check_output_folder,
     check_outside_inputs,
@@ -25,11 +27,14 @@ from bidsbayes.derivatives.output_folder import (
     named_folder,
     save_model,
 )
-from bidsbayes.derivatives.subject_maps import SavedMaps, find_dcms, find_evidence, find_maps
+from bidsbayes.derivatives.subject_maps import SavedMaps, find_dcms, find_evidence, find_maps, listed_maps
 from bidsbayes.inputs.dcm_file import read_model_file
-from bidsbayes.inputs.errors import MissingInputError, NothingSelectedError, UsageError
+from bidsbayes.inputs.errors import MissingInputError, NothingSelectedError, UsageError, listing
+from bidsbayes.inputs.model import RegionSettings
 from bidsbayes.io.atlases import read_atlas
+from bidsbayes.io.map_table import MapTable
 from bidsbayes.io.names import file_labels
+from bidsbayes.io.places import check_regions
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import group_flag_model
 from bidsbayes.statsmodel.schema import Node
@@ -40,7 +45,7 @@ type Analysis = GroupPlan | SelectionPlan | DcmGroupPlan
 Found = Mapping[str, Sequence[SavedMaps]]
 # What maps of model selection have no use for.
 _OF_EFFECTS = (
-    *("contrast", "visit_contrast", "group_formula", "group_contrast", "keep_outliers", "atlas"),
+    *("contrast", "visit_contrast", "group_formula", "group_contrast", "keep_outliers", *RegionSettings.model_fields),
     *("prior", "ppm", "effect_threshold", "inference", "draws"),
 )
 
@@ -58,17 +63,21 @@ class GroupLevel:
         self.configuration = configuration
         self.out_dir = named_folder(configuration.out_dir, configuration.name)
         self.models = group_models(configuration)
-        self.folders = _result_folders(configuration, self.out_dir)
+        self.table = _map_table(configuration)
+        self.folders = {"": self.table.path.parent} if self.table else _result_folders(configuration, self.out_dir)
         others = [folder for folder in self.folders.values() if folder != self.out_dir]
         self.sources = {f"results{number}": folder for number, folder in enumerate(others, start=1)}
         inputs = {name: folder for name, folder in self.sources.items() if folder != configuration.out_dir}
         inputs["raw"] = configuration.bids_dir
+        if self.table and not (self.table.path.parent / "dataset_description.json").exists():
+            # The table may be in any folder, such as the user's home, which is then no data set to protect.
+            inputs = {}
         for folder in (configuration.out_dir, self.out_dir):
             check_output_folder(folder, inputs)
         if configuration.work_dir:
             check_outside_inputs(configuration.work_dir, inputs)
         self._selection = selection_of(configuration)
-        self._studies = _studies(configuration, self.folders)
+        self._studies = {"": Study(self.out_dir)} if self.table else _studies(configuration, self.folders)
 
     def plan(self) -> list[Analysis]:
         """Choose and check the subjects' results of each analysis, and log who is left out."""
@@ -108,6 +117,18 @@ class GroupLevel:
 
     def _map_plans(self) -> list[Analysis]:
         configuration = self.configuration
+        if self.table:
+            found = {"": listed_maps(self.table)}
+            tabled = [
+                plan
+                for model in self.models
+                for node in model.nodes("Dataset")
+                for plan in self._node_plans(model, node, found, "")
+            ]
+            if not tabled:
+                raise UsageError(f"The model '{self.models[0].Name}' has no Dataset node. Add one.")
+            configuration.check_draws(plan.roster.settings for plan in tabled)
+            return [*tabled]
         maps = {name: find_maps(folder) for name, folder in self.folders.items()}
         evidence = {name: find_evidence(folder) for name, folder in self.folders.items()}
         is_plain = not configuration.model and not configuration.contrast
@@ -162,9 +183,18 @@ class GroupLevel:
         self._check_current(roster, plans)
         changes = {person: model_changes(model, saved) for plan in plans for person, saved in plan.results}
         refuse_stale({person: found for person, found in changes.items() if found})
-        if not settings.atlas:
-            return plans
-        return [replace(plan, atlas=read_atlas(Path(settings.atlas), plan.entities.get("space"))) for plan in plans]
+        return [self._completed(plan) for plan in plans]
+
+    def _completed(self, plan: GroupPlan) -> GroupPlan:
+        """A plan with its mask and its atlas, and with what ``bidsbayes-ppm`` changed after this same command."""
+        command = command_of(self.configuration)
+        earlier = saved_command(GroupFolder(self.out_dir, plan.entities))
+        changes = earlier.Changes if earlier and earlier.Arguments == command else {}
+        if changes:
+            logger.info(f"Note: '{plan.name}' keeps what bidsbayes-ppm gave it: {listing(map(flag_of, changes))}.")
+        needs_mask = not (plan.ours or plan.roster.settings.mask or changes.get("mask"))
+        mask = default_mask(self.folders.values(), plan.entities) if needs_mask else None
+        return with_changes(replace(plan, command=command, default_mask=mask, table=self.table), changes)
 
     def _dcm_plans(self, model_file: Path) -> list[Analysis]:
         configuration = self.configuration
@@ -192,6 +222,24 @@ class GroupLevel:
         return plans
 
 
+def command_of(configuration: GroupConfiguration) -> dict[str, Any]:
+    """The options that decide a group's results, as JSON."""
+    incidental = {"out_dir", "name", "dry_run", *Resources.model_fields}
+    return configuration.model_dump(mode="json", exclude_unset=True, exclude=incidental)
+
+
+def with_changes(plan: GroupPlan, changes: Mapping[str, Any]) -> GroupPlan:
+    """A plan with other settings for its maps, whose files are checked. Regions join those that it has."""
+    changes = dict(changes)
+    if "roi" in changes:
+        by_name = {text.partition("=")[0]: text for text in (*settings_of(plan).roi, *changes["roi"])}
+        changes["roi"] = tuple(by_name.values())
+    plan = replace(plan, changes={**plan.changes, **changes})
+    settings, space = settings_of(plan), plan.entities.get("space")
+    check_regions(settings, space)
+    return replace(plan, atlas=read_atlas(Path(settings.atlas), space) if settings.atlas else None)
+
+
 def run_analysis(analysis: Analysis, out_dir: Path, n_threads: int | None = None) -> CohortFolder[Any]:
     """Fit one analysis, and save its results."""
     match analysis:
@@ -201,6 +249,20 @@ def run_analysis(analysis: Analysis, out_dir: Path, n_threads: int | None = None
             return select_models(analysis, SelectionFolder(out_dir, analysis.entities), n_threads)
         case DcmGroupPlan():
             return pool_dcms(analysis, DcmGroupFolder(out_dir, analysis.entities), n_threads)
+
+
+def _map_table(configuration: GroupConfiguration) -> MapTable | None:
+    """The table of other programs' maps, if one stands in the place of BIDS_DIR."""
+    if not configuration.bids_dir.is_file():
+        return None
+    unused = ["derivatives", "session_label", "task", "bids_filter_file", "dcm", "contrast", "visit_contrast", "max_fd"]
+    configuration.refuse(unused, "with a table of maps")
+    table = MapTable.read(configuration.bids_dir, configuration.space)
+    if not table.space:
+        logger.info(
+            "Note: the maps' space is not known. With '--space MNI' they get a brain mask and anatomical names."
+        )
+    return table
 
 
 def _result_folders(configuration: GroupConfiguration, out_dir: Path) -> dict[str, Path]:

@@ -1,8 +1,9 @@
 """Planning group maps: a Dataset node's analyses, and which saved maps make up each person's one estimate."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.group.design import SiteDesign
 from bidsbayes.inputs.errors import InputError, NothingSelectedError, listing, naming, suggest
 from bidsbayes.io.atlases import Atlas
+from bidsbayes.io.map_table import MapTable
 from bidsbayes.io.names import file_labels, stem_of
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import contrast_sd
@@ -45,6 +47,9 @@ class GroupPlan:
     ours : whether the maps are in percent signal change
     modulator_sd : what the threshold is for; one, for plain conditions, and ``None`` if it is not known
     further : if the analysis is an F contrast of several first-level ones, the plans of the others
+    default_mask : what other programs' maps are limited to, unless the settings give a mask
+    command, changes : the options that made the plan, and the settings that ``bidsbayes-ppm`` has given it since
+    table : the user's table of maps, if they come from one
     """
 
     entities: dict[str, str]
@@ -60,6 +65,10 @@ class GroupPlan:
     results: Results = ()
     weights: Mapping[str, float] | None = None
     atlas: Atlas | None = None
+    default_mask: str | None = None
+    command: Mapping[str, Any] = field(default_factory=dict)
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    table: MapTable | None = None
 
     def __repr__(self) -> str:
         return f"<GroupPlan | {self.summary}>"

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from bidsbayes.analyses.map_files import write_evidence, write_maps
-from bidsbayes.derivatives.outputs import F_CONTRAST, T_CONTRAST
+from bidsbayes.analyses.paper_tables import region_table
+from bidsbayes.derivatives.outputs import F_CONTRAST, REGIONS, T_CONTRAST
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.geometry import Domain
+from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
@@ -19,7 +21,10 @@ from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
+from bidsbayes.io.files import write_table
+from bidsbayes.io.images import write_image
 from bidsbayes.io.likelihoods import load_likelihood
+from bidsbayes.io.places import save_places
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import scores_of
 from bidsbayes.statsmodel.modulators import ModulatorSds, contrast_sd
@@ -83,14 +88,20 @@ def map_contrast(
     runs: Sequence[Path] = (),
     tissues: Sequence[Path] = (),
     modulator_sds: ModulatorSds | None = None,
+    places: ChosenPlaces | None = None,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> tuple[dict[str, Path], MapSummary]:
     """Write a contrast's files into a working folder. Returns them, and a summary.
 
-    An estimate of only some runs needs the likelihood file of each of the ``runs``.
+    An estimate of only some runs needs the likelihood file of each of the ``runs``. ``places`` are in the
+    likelihood's domain.
     """
     estimate = contrast if isinstance(contrast, Estimate) else Estimate.of(named_weights(contrast, likelihood.effects))
+    places = places or ChosenPlaces()
+    whole = likelihood
+    if places.mask is not None:
+        likelihood = whole.within(whole.grid.restricted(places.in_mask(whole.grid.size)))
     shares = read_tissues(tissues, likelihood.grid) if tissues and settings.prior == "tissue" else None
     fit = GlmFit(
         likelihood,
@@ -108,6 +119,46 @@ def map_contrast(
         "RandomSeed": seed,
     }
 
+    outputs = T_CONTRAST if estimate.test == "t" else F_CONTRAST
+    files = {key: folder / output.ending.format(contrast=label) for key, output in outputs.items()}
+    if not estimate.is_plain:
+        summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
+    if places:
+        files["places"] = folder / REGIONS["places"].ending.format(contrast=label)
+        save_places(files["places"], places)
+    if places.mask is not None:
+        summary["Mask"] = places.mask_name
+    if estimate.test == "F":
+        means, covariances = _moments(estimate, likelihood, runs, n_threads)
+        largest_error = np.sqrt(np.einsum("nqq->nq", covariances).max(axis=1))
+        found = fit.any_effect_of(scores_of(means, covariances), largest_error)
+        return files, write_evidence(found, settings, files.__getitem__).adding(**summary, **scaling)
+
+    unshrunk = _map_likelihood(estimate, whole, runs, n_threads)
+    maps = fit.maps_of(unshrunk if places.mask is None else unshrunk.within(places.in_mask(whole.grid.size)))
+    written = write_maps(label, maps, settings, files.__getitem__)
+    if places.mask is not None:
+        # Groups read these, and one subject's mask must not take voxels from them.
+        write_image(files["unshrunk_effect"], whole.grid.image(unshrunk.estimate))
+        write_image(files["unshrunk_variance"], whole.grid.image(1 / unshrunk.precision))
+    if places.rois or places.parcels:
+        files["region_table"] = folder / REGIONS["region_table"].ending.format(contrast=label)
+        write_table(files["region_table"], region_table(maps, places, settings.effect_threshold))
+    return files, written.adding(**summary, **scaling)
+
+
+def _map_likelihood(
+    estimate: Estimate, likelihood: Likelihood, runs: Sequence[Path], n_threads: int | None
+) -> MapLikelihood:
+    if estimate.is_plain:
+        return likelihood.of_contrast(contrast_weights(estimate.weights, likelihood.effects))
+    means, covariances = _moments(estimate, likelihood, runs, n_threads)
+    return MapLikelihood(means[:, 0], 1 / covariances[:, 0, 0], likelihood.null_maps)
+
+
+def _moments(
+    estimate: Estimate, likelihood: Likelihood, runs: Sequence[Path], n_threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     def likelihood_of(chosen: tuple[int, ...] | None) -> Likelihood:
         if chosen is None:
             return likelihood
@@ -115,18 +166,4 @@ def map_contrast(
             [load_likelihood(runs[run]).within(likelihood.grid) for run in chosen], n_threads=n_threads
         )
 
-    outputs = T_CONTRAST if estimate.test == "t" else F_CONTRAST
-    files = {key: folder / output.ending.format(contrast=label) for key, output in outputs.items()}
-    if estimate.is_plain:
-        written = write_maps(label, fit.contrast(estimate.weights), settings, files.__getitem__)
-        return files, written.adding(**summary, **scaling)
-    means, covariances = estimate.moments(likelihood_of)
-    summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
-    if estimate.test == "F":
-        largest_error = np.sqrt(np.einsum("nqq->nq", covariances).max(axis=1))
-        found = fit.any_effect_of(scores_of(means, covariances), largest_error)
-        written = write_evidence(found, settings, files.__getitem__)
-    else:
-        maps = fit.maps_of(MapLikelihood(means[:, 0], 1 / covariances[:, 0, 0], likelihood.null_maps))
-        written = write_maps(label, maps, settings, files.__getitem__)
-    return files, written.adding(**summary, **scaling)
+    return estimate.moments(likelihood_of)

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bidsbayes.analyses.anatomy.plan import RawSubject, plan_raw
@@ -19,7 +20,9 @@ from bidsbayes.derivatives.output_folder import (
     named_folder,
 )
 from bidsbayes.inputs.errors import SubjectFaults, listing
+from bidsbayes.inputs.model import RegionSettings
 from bidsbayes.io.names import run_name, stem_of
+from bidsbayes.io.places import check_regions
 from bidsbayes.io.runs import Omission, RunFiles, find_runs
 from bidsbayes.io.templates import TemplateFiles
 
@@ -35,6 +38,7 @@ _OF_MAPS = (
     "condition_column",
     "scaling",
     "ar_order",
+    *RegionSettings.model_fields,
 )
 
 
@@ -100,6 +104,7 @@ class ParticipantLevel:
     def raw_subjects(self) -> list[RawSubject]:
         """The selected subjects of a raw study."""
         configuration = self.configuration
+        check_regions(configuration.regions, None)
         subjects, notes = plan_raw(
             configuration.bids_dir,
             self.selection,
@@ -129,6 +134,10 @@ class ParticipantLevel:
             omitted=self.omitted,
             n_processes=self.configuration.nprocs,
         )
+        regions = self.configuration.regions
+        for space in {fit.entities.get("space") for fit in plan.fits}:
+            check_regions(regions, space)
+        plan = replace(plan, fits=tuple(replace(fit, regions=regions) for fit in plan.fits))
         if plan.fits and not any(fit.conditions for fit in plan.fits):
             self.configuration.refuse(_OF_MAPS, "for resting runs, which get no maps")
         planned = [run for fit in plan.fits for run in fit.runs]

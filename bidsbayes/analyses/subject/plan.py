@@ -16,6 +16,7 @@ from bidsbayes.inputs.choices import MAX_COMPARED
 from bidsbayes.inputs.errors import Faults, InputError, SubjectFaults, UsageError, listing, naming
 from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.images import read_header
+from bidsbayes.inputs.model import RegionSettings
 from bidsbayes.io.names import POOLED_ENTITIES, describes, file_labels, stem_of
 from bidsbayes.io.runs import Omission, RunFiles, Selection, is_preprocessed
 from bidsbayes.statsmodel import StatsModel
@@ -42,6 +43,7 @@ class FitPlan:
     notes: tuple[str, ...] = ()
     modulator_sds: ModulatorSds = field(default_factory=dict)
     omitted: tuple[Omission, ...] = ()
+    regions: RegionSettings = field(default_factory=RegionSettings)
 
     def __repr__(self) -> str:
         return f"<FitPlan | {stem_of(self.entities)}, {len(self.runs)} runs, {len(self.contrasts)} contrasts>"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsbayes.analyses.dcm.fit import write_fits
+from bidsbayes.analyses.paper_tables import TableStyle, event_peak, stage_labels
 from bidsbayes.analyses.subject.contrasts import Contrast, read_tissues
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.sources import Snapshot, likelihood_fingerprint, plan_fingerprint
@@ -16,14 +17,17 @@ from bidsbayes.derivatives.links import address_of
 from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, MapSummary, SourceRun
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.derivatives.store import SavedResult, Stage
+from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.glm import VoxelClass
 from bidsbayes.io.dcm_fits import load_fits
-from bidsbayes.io.files import write_json
+from bidsbayes.io.files import load_table, write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 from bidsbayes.io.names import sidecar_of
+from bidsbayes.io.places import read_labels
 
 _OF_LIKELIHOOD = ("Contrast", "Weights", "DegreesOfFreedom")
+_PRINTED = ("peak_table", "joint_peak_table", "region_table")
 _DESCRIPTIONS = {
     "effect": ("Posterior mean of the contrast, if it is not zero", "percent signal change"),
     "variance": ("Posterior variance of the contrast, if it is not zero", "percent signal change, squared"),
@@ -81,8 +85,10 @@ def publish_fit(
         if first.tissues:
             write_image(stage(fit.file("tissues")), grid.image(read_tissues(first.tissues, grid).T))
             write_json(stage(sidecar_of(fit.file("tissues"))), {"LabelMap": ["GM", "WM", "CSF"], **placement})
+        if labels := read_labels(plan.regions):
+            stage_labels(stage, fit, labels)
         for mapped in contrasts:
-            stage_contrast(stage, fit, record, mapped)
+            stage_contrast(stage, fit, record, mapped, labels or anatomical_labels(plan.entities.get("space")))
     return fit.record_file
 
 
@@ -153,9 +159,13 @@ def _added_contrasts(fit: FitFolder, record: FitRecord, plan: FitPlan) -> set[Pa
     return fit.files_of_contrasts([label for label in fit.contrasts(None) if label not in planned])
 
 
-def stage_contrast(stage: Stage, fit: FitFolder, record: FitRecord, mapped: MappedContrast) -> None:
+def stage_contrast(
+    stage: Stage, fit: FitFolder, record: FitRecord, mapped: MappedContrast, labels: Labels | None
+) -> None:
     """Stage a contrast's files and their sidecars."""
-    summary = mapped.summary.adding(Contrast=mapped.contrast.name)
+    is_sized = mapped.summary.Test == "t"
+    style = TableStyle(labels, event_peak(record.Runs, mapped.contrast.estimate.effects) if is_sized else None)
+    summary = mapped.summary.adding(Contrast=mapped.contrast.name, **style.sidecar)
     common = {
         "PercentOf": f"{record.Settings.scaling} mean",
         "Sources": [address_of(fit.file("likelihood"), {"": fit.out_dir})],
@@ -163,7 +173,10 @@ def stage_contrast(stage: Stage, fit: FitFolder, record: FitRecord, mapped: Mapp
     }
     for key, path in mapped.files.items():
         target = fit.contrast_file(mapped.contrast.label, key)
-        shutil.copyfile(path, stage(target))
+        if key in _PRINTED:
+            write_table(stage(target), style.applied(load_table(Path(path), text=["class", "region", "source"])))
+        else:
+            shutil.copyfile(path, stage(target))
         if not fit.outputs[key].sidecar:
             continue
         description, units = _DESCRIPTIONS["any_ppm" if key == "ppm" and summary.Test == "F" else key]

@@ -3,22 +3,19 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from bidsbayes.analyses.configuration import PpmConfiguration
-from bidsbayes.analyses.doubts import warn_of_subject
-from bidsbayes.analyses.progress import Progress, logged_progress
+from bidsbayes.analyses.paper_tables import stage_labels
 from bidsbayes.analyses.subject.contrasts import Contrast, map_contrast, resolve_contrasts
 from bidsbayes.analyses.subject.publish import MappedContrast, stage_contrast
 from bidsbayes.derivatives.folders import FitFolder
-from bidsbayes.derivatives.output_folder import named_folder, saved_fits
 from bidsbayes.derivatives.work import owner_of, work_folder
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.model import MapSettings
+from bidsbayes.inputs.model import MapSettings, RegionSettings
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
+from bidsbayes.io.places import choose_places, load_places, read_labels
 
 logger = logging.getLogger(__name__)
 
@@ -29,29 +26,6 @@ class Remap:
 
     fit: FitFolder
     contrasts: tuple[tuple[Contrast, MapSettings], ...]
-
-
-def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_progress) -> list[Path]:
-    """Do what ``bidsbayes-ppm`` does. Returns the subjects' reports."""
-    from bidsbayes.reports.subject import write_subject_report
-
-    out_dir = named_folder(configuration.out_dir, configuration.name)
-    fits = saved_fits(out_dir, configuration.participant_label)
-    remaps = plan_remaps(fits, configuration.contrast, configuration.given(MapSettings))
-    configuration.check_draws(settings for remap in remaps for _, settings in remap.contrasts)
-    subjects: dict[str, list[Remap]] = {}
-    for remap in remaps:
-        subjects.setdefault(remap.fit.entities["sub"], []).append(remap)
-    reports = []
-    with progress(len(remaps) + len(subjects)) as on_stage:
-        for subject, own in subjects.items():
-            for remap in own:
-                remap_fit(remap, configuration.nprocs)
-                on_stage(f"sub-{subject}", "contrasts mapped")
-            reports.append(write_subject_report(out_dir, subject))
-            on_stage(f"sub-{subject}", "report written")
-            warn_of_subject(out_dir, subject)
-    return reports
 
 
 def plan_remaps(fits: Sequence[FitFolder], expressions: Mapping[str, str], changes: Mapping[str, Any]) -> list[Remap]:
@@ -87,15 +61,22 @@ def _plan_remap(fit: FitFolder, added: Mapping[str, dict[str, float]] | None, ch
     return Remap(fit, tuple(contrasts))
 
 
-def remap_fit(remap: Remap, n_threads: int | None = None) -> None:
-    """Map the contrasts and replace their files, all or none."""
+def remap_fit(remap: Remap, regions: RegionSettings, n_threads: int | None = None) -> None:
+    """Map the contrasts and replace their files, all or none. They keep the mask and regions that are not given."""
     fit = remap.fit
     record = fit.record()
     likelihood = load_likelihood(fit.file("likelihood"))
-    with (
-        work_folder(fit.out_dir, [owner_of(fit.entities)]) as work,
-        fit.saving(record, keeping=fit.own_files()) as stage,
-    ):
+    labels = read_labels(regions)
+    places = {}
+    for contrast, _ in remap.contrasts:
+        earlier = fit.contrast_file(contrast.label, "places")
+        places[contrast.label] = choose_places(
+            regions, likelihood.grid, load_places(earlier) if fit.has(earlier) else None
+        )
+    kept = fit.own_files().keys() - fit.files_of_contrasts(list(places))
+    with work_folder(fit.out_dir, [owner_of(fit.entities)]) as work, fit.saving(record, keeping=kept) as stage:
+        if labels:
+            stage_labels(stage, fit, labels)
         for contrast, settings in remap.contrasts:
             files, summary = map_contrast(
                 likelihood,
@@ -106,7 +87,10 @@ def remap_fit(remap: Remap, n_threads: int | None = None) -> None:
                 runs=fit.run_likelihood_files(record),
                 tissues=[fit.file("tissues")] if fit.file("tissues").is_file() else [],
                 modulator_sds=record.modulator_sds,
+                places=places[contrast.label],
                 seed=record.Settings.random_seed,
                 n_threads=n_threads,
             )
-            stage_contrast(stage, fit, record, MappedContrast(contrast, files, summary))
+            stage_contrast(
+                stage, fit, record, MappedContrast(contrast, files, summary), labels or fit.anatomical_labels()
+            )

@@ -11,11 +11,12 @@ from bidsbayes.analyses.subject.run_plan import RunPlan
 from bidsbayes.derivatives.fingerprint import Fingerprint, sample_digest
 from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder, report_file
 from bidsbayes.derivatives.links import address_of, nearby_files, parse_address
-from bidsbayes.derivatives.records import BadScanList, LeftOutRun, SourceRun, SubjectRecord
+from bidsbayes.derivatives.records import BadScanList, LeftOutRun, SourceRun, SubjectRecord, without_folders
 from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.io.dataset import Dataset, listed_subjects
 from bidsbayes.io.files import digest, file_digest
 from bidsbayes.io.names import sidecar_of
+from bidsbayes.io.places import region_files
 
 
 class Snapshot(BaseModel):
@@ -24,7 +25,7 @@ class Snapshot(BaseModel):
     Attributes
     ----------
     anatomy : list of str
-        The digests of the T1w and the tissue maps.
+        The digests of the T1w, the tissue maps, and the user's masks and atlases.
     region_images : dict
         The digest of each DCM region's mask or atlas.
     """
@@ -69,7 +70,7 @@ def take_snapshot(plan: FitPlan) -> Snapshot:
         left_out=[LeftOutRun(Entities=dict(run.entities), Reason=run.reason) for run in plan.omitted],
         nearby=nearby_files(plan.sources, plan.entities),
         listed=plan.entities["sub"] in listed_subjects(list(plan.sources.values())[-1]),
-        anatomy=[file_digest(path) for path in (first.anatomy, *first.tissues) if path],
+        anatomy=[file_digest(path) for path in (first.anatomy, *first.tissues, *region_files(plan.regions)) if path],
         region_images=plan.dcm.region_digests() if plan.dcm else {},
     )
 
@@ -105,6 +106,8 @@ def plan_fingerprint(plan: FitPlan, snapshot: Snapshot, *, of_dcm: bool = False)
         plan.timings,
         dict(plan.modulator_sds),
     ]
+    if regions := plan.regions.model_dump(exclude_defaults=True):
+        settings.append(without_folders(regions))
     if of_dcm and (dcm := plan.dcm):
         settings += [dcm.content(), snapshot.region_images, [dcm.scanner_of(run.files) for run in plan.runs]]
     return Fingerprint.from_contents([snapshot.data, snapshot.anatomy], settings)
@@ -122,13 +125,8 @@ def is_finished(plan: FitPlan, out_dir: Path) -> bool:
         return False
     if dcm and not dcm.is_current(plan_fingerprint(plan, snapshot, of_dcm=True)):
         return False
-    return fit is None or (fit.record().Plan == plan_fingerprint(plan, snapshot) and _has_maps(plan, fit))
-
-
-def _has_maps(plan: FitPlan, fit: FitFolder) -> bool:
-    """``bidsbayes-ppm`` may have given them other settings."""
-    summaries = fit.contrasts(None)
-    return all(summaries[contrast.label].settings.maps == plan.model.settings.maps for contrast in plan.contrasts)
+    # Maps stay as ``bidsbayes-ppm`` left them for as long as the command that first made them is the same.
+    return fit is None or fit.record().Plan == plan_fingerprint(plan, snapshot)
 
 
 def has_report(subject: str, out_dir: Path) -> bool:
