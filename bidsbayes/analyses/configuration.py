@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
-from bidsbayes.inputs.choices import DEFAULT_DRAWS, FEWEST_DRAWS, MAX_DRAWS, Conventions, Inference
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, FEWEST_DRAWS, MAX_DRAWS, Conventions, FigureFormat, Inference
 from bidsbayes.inputs.contrasts import named_expressions
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import UsageError, listing
@@ -120,6 +120,12 @@ class Resources(Description):
     use_plugin: Location | None = None
 
 
+class ReportOptions(Description):
+    """The format in which a report's figures are also saved as files."""
+
+    figures: FigureFormat | None = None
+
+
 class TemplateOptions(Description):
     """What a head is normalised to: a TemplateFlow folder, or maps of GM and WM; and whether that may fail."""
 
@@ -127,7 +133,7 @@ class TemplateOptions(Description):
     keep_failed_alignment: bool = False
 
 
-class StudyConfiguration(Configuration, Resources):
+class StudyConfiguration(Configuration, ReportOptions, Resources):
     """What both levels of the app take."""
 
     bids_dir: Folder
@@ -214,7 +220,7 @@ class GroupConfiguration(StudyConfiguration, CohortOptions, GroupMapOptions, Peb
             self.refuse(["group_formula", "group_contrast"], "with --model, whose file says what the design is")
 
 
-class PpmConfiguration(Configuration, MapSettings):
+class PpmConfiguration(Configuration, ReportOptions, MapSettings):
     """``bidsbayes-ppm``. Settings that are not given stay as they were saved."""
 
     scope = "by bidsbayes-ppm"
@@ -226,7 +232,7 @@ class PpmConfiguration(Configuration, MapSettings):
     nprocs: Count | None = None
 
 
-class SegmentConfiguration(Configuration, TemplateOptions):
+class SegmentConfiguration(Configuration, ReportOptions, TemplateOptions):
     """``bidsbayes-segment``."""
 
     scope = "by bidsbayes-segment"
@@ -267,7 +273,7 @@ class FmriOptions(Acquisition, EventRules):
     draws: Annotated[int, Field(ge=FEWEST_DRAWS, le=MAX_DRAWS)] = DEFAULT_DRAWS
 
 
-class DcmFitConfiguration(Configuration, FmriOptions):
+class DcmFitConfiguration(Configuration, ReportOptions, FmriOptions):
     """``bidsbayes-dcm fit``."""
 
     scope = "by bidsbayes-dcm fit"
@@ -294,7 +300,7 @@ class DcmFitConfiguration(Configuration, FmriOptions):
             raise UsageError("Evoked responses take one TOML file, and neither SPM's conventions nor a sampler.")
 
 
-class DcmGroupConfiguration(Configuration, CohortOptions, PebOptions):
+class DcmGroupConfiguration(Configuration, ReportOptions, CohortOptions, PebOptions):
     """``bidsbayes-dcm group``. Each of ``family`` is the names of its models, with commas between them."""
 
     scope = "by bidsbayes-dcm group"

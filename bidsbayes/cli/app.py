@@ -12,6 +12,7 @@ from bidsbayes.cli.options import (
     add_cores,
     add_event_options,
     add_exclude,
+    add_figures,
     add_group_options,
     add_keep_failed,
     add_list,
@@ -37,6 +38,7 @@ def build_parser() -> Parser:
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="where results and reports go")
     parser.add_argument("level", metavar="{participant,group}", help="the level of the analysis")
     add_name(parser, "keep this analysis beside the others, in OUT_DIR/analyses/NAME")
+    add_figures(parser)
 
     data = parser.add_argument_group("choosing data")
     data.add_argument(

@@ -10,6 +10,7 @@ from bidsbayes.cli.options import (
     add_cores,
     add_event_options,
     add_exclude,
+    add_figures,
     add_group_options,
     add_inference,
     add_list,
@@ -64,6 +65,7 @@ def build_parser() -> Parser:
     add_table_options(group)
     add_peb_options(add_group_options(group))
     for command in (fit, group):
+        add_figures(command)
         command.add_argument(
             "--conventions", type=str.lower, choices=get_args(Conventions), help="'spm' reproduces SPM's numbers"
         )

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from bidsbayes import __version__
-from bidsbayes.inputs.choices import DEFAULT_DRAWS, EventUnits, Inference, PpmName, PriorName, RepeatedEvents
+from bidsbayes.inputs.choices import (
+    DEFAULT_DRAWS,
+    EventUnits,
+    FigureFormat,
+    Inference,
+    PpmName,
+    PriorName,
+    RepeatedEvents,
+)
 from bidsbayes.inputs.errors import UsageError
 
 
@@ -43,6 +51,16 @@ def add_list(group: Any, *flags: str, metavar: str, help: str) -> None:
 def add_cores(group: Any) -> None:
     """``--nprocs``."""
     group.add_argument("--nprocs", type=count, metavar="N", help="cores in all (default: those the job may use)")
+
+
+def add_figures(group: Any) -> None:
+    """``--figures``."""
+    group.add_argument(
+        "--figures",
+        type=str.lower,
+        choices=get_args(FigureFormat),
+        help="also save the report's figures in this format, in figures/ beside it",
+    )
 
 
 def add_template(group: Any) -> None:

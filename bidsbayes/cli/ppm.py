@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bidsbayes.cli.console import progress, run_command
-from bidsbayes.cli.options import Parser, add_cores, add_map_options, add_name, add_subjects
+from bidsbayes.cli.options import Parser, add_cores, add_figures, add_map_options, add_name, add_subjects
 
 
 def build_parser() -> Parser:
@@ -18,6 +18,7 @@ def build_parser() -> Parser:
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="the results of the participant level")
     add_name(parser, "the analysis to map, if it has a name")
     add_subjects(parser)
+    add_figures(parser)
     add_cores(parser)
     add_map_options(parser, saved=True)
     return parser

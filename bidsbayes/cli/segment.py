@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bidsbayes.cli.console import run_command
-from bidsbayes.cli.options import Parser, add_cores, add_keep_failed, add_template
+from bidsbayes.cli.options import Parser, add_cores, add_figures, add_keep_failed, add_template
 
 
 def build_parser() -> Parser:
@@ -17,6 +17,7 @@ def build_parser() -> Parser:
     parser.add_argument("--space", help="the template (default: MNI152NLin2009aSym, which needs no files)")
     add_template(parser)
     add_keep_failed(parser)
+    add_figures(parser)
     add_cores(parser)
     return parser
 

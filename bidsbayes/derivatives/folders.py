@@ -13,6 +13,7 @@ from bidsbayes.derivatives.records import (
     DcmGroupRecord,
     DcmRecord,
     EvidenceRecord,
+    FiguresRecord,
     FitRecord,
     GroupRecord,
     LooseDcmRecord,
@@ -247,6 +248,32 @@ class LooseDcmFolder(LooseFolder[LooseDcmRecord]):
 
 class LooseDcmGroupFolder(LooseFolder[DcmGroupRecord], DcmGroupFolder):
     """The tables of ``bidsbayes-dcm group``."""
+
+
+class FiguresFolder(SavedResult[FiguresRecord]):
+    """The figures of one report."""
+
+    datatype = "figures"
+    outputs = outputs.FIGURES
+    record_type = FiguresRecord
+
+    @classmethod
+    def of(cls, report: Path) -> Self:
+        """They are in ``figures``, beside the report."""
+        return cls(report.parent, {"report": report.stem})
+
+    @property
+    def folder(self) -> Path:
+        """It has the report's name."""
+        return self.out_dir / self.datatype / self.entities["report"]
+
+    def path(self, ending: str) -> Path:
+        """The file of this name."""
+        return self.folder / ending
+
+    def fingerprint(self, kind: str) -> Fingerprint:
+        """Of the report as it is now, and a format."""
+        return Fingerprint.from_contents([file_digest(self.out_dir / f"{self.entities['report']}.html")], kind)
 
 
 def group_results(out_dir: Path) -> list[CohortFolder[Any]]:

@@ -30,6 +30,7 @@ ANALYSES = "analyses"
 _NOT_YET_BIDS = (
     "*.html",
     "/group",
+    "/figures",
     "/models",
     "/logs",
     f"/{ANALYSES}",

@@ -170,6 +170,13 @@ SELECTION = {
     "same_frequencies": _statmap("stat-sameFrequencies"),
 }
 
+# In the folder figures/<report>, beside a file for each figure.
+FIGURES = {
+    "record": Output("figures.json"),
+    "thresholded_effect": _statmap("contrast-{contrast}_desc-thresholded_stat-effect", always_listed=True),
+    "thresholded_ppm": _statmap("contrast-{contrast}_desc-thresholded_stat-ppm", always_listed=True),
+}
+
 DCM_GROUP = {
     "record": Output("group.json"),
     **_COHORT,

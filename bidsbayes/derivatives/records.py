@@ -14,8 +14,8 @@ from bidsbayes import __version__
 from bidsbayes.derivatives.fingerprint import Fingerprint as Digests
 from bidsbayes.glm.bad_scans import BadScans as FoundScans
 from bidsbayes.glm.estimates import Estimate as SavedEstimate
+from bidsbayes.inputs.choices import FigureFormat, PpmName, PriorName
 from bidsbayes.inputs.choices import Inference as InferenceName
-from bidsbayes.inputs.choices import PpmName, PriorName
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import DatasetSettings, MapSettings, RunSettings
 from bidsbayes.inputs.text import read_json
@@ -434,6 +434,13 @@ class DcmGroupRecord(CohortRecord):
     def topic(self) -> str:
         """Its formula."""
         return _topic_of(self.Group) if self.Group else "earlier"
+
+
+class FiguresRecord(Record):
+    """A report's figures as files. Its fingerprint is of that report."""
+
+    Description: str = "The figures of a report, and the thresholded images that they show"
+    Format: FigureFormat
 
 
 class MapSummary(Stored):

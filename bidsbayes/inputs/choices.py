@@ -12,6 +12,8 @@ RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion":
 EventUnits = Literal["seconds", "scans", "milliseconds", "millisecond-durations"]
 RepeatedEvents = Literal["once", "drop", "keep"]
 
+FigureFormat = Literal["svg", "pdf", "png"]
+
 Conventions = Literal["default", "spm"]
 Inference = Literal["vb", "mcmc"]
 DEFAULT_DRAWS = 2000

@@ -1,12 +1,13 @@
 """The steps of the group command. They always run, since the output folder may have changed."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
 from bidsbayes.analyses.configuration import GroupConfiguration
 from bidsbayes.analyses.group.level import GroupLevel, run_analysis
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 
 
@@ -57,6 +58,7 @@ class RunGroupAnalysis(Step):
 class _GroupReportInputSpec(StepInputSpec):
     out_dir = Directory(mandatory=True, hash_files=False)
     record_files = InputMultiObject(File(exists=True), desc="the analyses just made; all others are marked as earlier")
+    figures = traits.Enum(None, *get_args(FigureFormat), usedefault=True, desc="also save the figures, in this format")
 
 
 class _GroupReportOutputSpec(TraitedSpec):
@@ -73,4 +75,5 @@ class GroupReport(Step):
     def _step(self, folder: Path) -> dict[str, Any]:
         from bidsbayes.reports.group import write_group_reports
 
-        return {"report_file": write_group_reports(Path(self.inputs.out_dir), paths(self.inputs.record_files))}
+        given = self.inputs
+        return {"report_file": write_group_reports(Path(given.out_dir), paths(given.record_files), given.figures)}

@@ -1,7 +1,7 @@
 """Interfaces that save a subject's results. They always run, since the output folder may have changed."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
@@ -10,6 +10,7 @@ from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.publish import MappedContrast, publish_dcm, publish_fit
 from bidsbayes.analyses.subject.sources import Snapshot, take_snapshot
 from bidsbayes.derivatives.records import BadScanList, MapSummary
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 
 
@@ -128,6 +129,7 @@ class _SubjectReportInputSpec(StepInputSpec):
     out_dir = Directory(exists=True, mandatory=True, hash_files=False)
     subject = traits.Str(mandatory=True, desc="the label, without 'sub-'")
     records = InputMultiObject(File(exists=True), desc="makes the report wait for these fits")
+    figures = traits.Enum(None, *get_args(FigureFormat), usedefault=True, desc="also save the figures, in this format")
 
 
 class SubjectReport(Step):
@@ -140,4 +142,4 @@ class SubjectReport(Step):
     def _step(self, folder: Path) -> dict[str, Any]:
         from bidsbayes.reports.subject import write_subject_report
 
-        return {"out_file": write_subject_report(Path(self.inputs.out_dir), self.inputs.subject)}
+        return {"out_file": write_subject_report(Path(self.inputs.out_dir), self.inputs.subject, self.inputs.figures)}

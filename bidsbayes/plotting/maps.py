@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from nibabel import Nifti1Image
@@ -14,16 +13,16 @@ from scipy.special import logit, stdtrit
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.plotting.slices import Row, Slicer
+from bidsbayes.plotting.style import COOL, WARM
 
 CLASSICAL_P = 0.001
 
 
 def _two_sided(cut: float, limit: float) -> ListedColormap:
-    """Blues below ``-cut`` and reds to yellow above it, with grey for the values that are not drawn."""
+    """Blues below ``-cut`` and orange to yellow above it, with grey for the values that are not drawn."""
     values = np.linspace(-limit, limit, 255)
     strength = np.clip((np.abs(values) - cut) / (limit - cut), 0, 1)
-    cool = np.column_stack([0.1 + 0.3 * strength, 0.35 + 0.65 * strength, np.ones((255, 2))])
-    colours = np.where(values[:, None] > 0, colormaps["autumn"](strength), cool)
+    colours = np.where(values[:, None] > 0, WARM(strength), COOL(strength))
     colours[np.abs(values) < cut - limit / 127] = (0.25, 0.25, 0.25, 1)
     return ListedColormap(colours)
 
@@ -32,16 +31,27 @@ def _top(values: np.ndarray, percentile: float) -> float:
     return float(np.percentile(np.abs(values[values != 0]), percentile)) if values.any() else 1.0
 
 
-def decided_row(effect: Nifti1Image, decided: np.ndarray, threshold: float, probability: float, unit: str = "") -> Row:
-    """The effect at the voxels ``(X, Y, Z)`` that are activated or deactivated."""
+def largest_shown(decided_effects: np.ndarray, threshold: float) -> float:
+    """The effect that gets the brightest colour."""
+    return max(_top(decided_effects, 98), 2 * threshold)
+
+
+def decided_row(effect: Nifti1Image, classes: np.ndarray, threshold: float, probability: float, unit: str = "") -> Row:
+    """The effect where the ``(X, Y, Z)`` classes are activated or deactivated, and where they are negligible."""
     values = effect.get_fdata()
-    highest = max(_top(values * decided, 98), 2 * threshold)
-    title = (
-        f"Effect where it is above {threshold:g}{unit} (red) or below {-threshold:zg}{unit} (blue), with "
-        f"probability {probability:g}"
+    decided = (classes == VoxelClass.ACTIVATED) | (classes == VoxelClass.DEACTIVATED)
+    negligible = classes == VoxelClass.NEGLIGIBLE
+    highest = largest_shown(values[decided], threshold)
+    above, below = f"above {threshold:.3g}{unit} (orange)", f"below {-threshold:z.3g}{unit} (blue)"
+    shown = f"{above}, {below} or between them (green)" if negligible.any() else f"{above} or {below}"
+    return Row(
+        f"Effect {shown}, with probability {probability:g}",
+        Nifti1Image(np.where(decided, values, np.nan), effect.affine),
+        _two_sided(threshold, highest),
+        (-highest, highest),
+        negligible=Nifti1Image(negligible.astype(np.uint8), effect.affine),
+        quantity="Effect (% signal change)" if unit else "Effect",
     )
-    shown = Nifti1Image(np.where(decided, values, np.nan), effect.affine)
-    return Row(title, shown, _two_sided(threshold, highest), (-highest, highest))
 
 
 def plot_contrast(
@@ -57,7 +67,6 @@ def plot_contrast(
     """What the PPM and any joint one decide, the classical t, the mean and sd. ``images`` are named as their files."""
     effect, variance, t, classes = (images[kind].get_fdata() for kind in ("effect", "variance", "t", "classes"))
     sd = np.sqrt(variance)
-    shown = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
     t_cut = float(stdtrit(degrees_of_freedom, 1 - CLASSICAL_P))
     t_top = max(2 * t_cut, _top(t, 99.9))
     top = _top(effect, 99.8)
@@ -67,7 +76,7 @@ def plot_contrast(
 
     units = " (% signal change)" if unit else ""
     rows = [
-        decided_row(images["effect"], shown, threshold, probability, unit),
+        decided_row(images["effect"], classes, threshold, probability, unit),
         Row(
             f"Classical t of the unsmoothed data, at p < {CLASSICAL_P} uncorrected",
             image(np.where(np.abs(t) > t_cut, t, np.nan)),
@@ -80,7 +89,7 @@ def plot_contrast(
     if "joint_ppm" in images:
         joint = images["joint_ppm"].get_fdata()
         title = f"Joint probability: these voxels all exceed {threshold:g}{unit}, with probability {probability:g}"
-        rows.insert(1, Row(title, image(np.where(joint > probability, joint, np.nan)), "autumn", (probability, 1)))
+        rows.insert(1, Row(title, image(np.where(joint > probability, joint, np.nan)), WARM, (probability, 1)))
     return slicer.draw(rows, slices)
 
 
@@ -91,7 +100,7 @@ def plot_evidence(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: fl
     top = max(3 * cut, _top(values, 99.8))
     shown = Nifti1Image(np.where(np.abs(values) > cut, values, np.nan), log_bayes_factor.affine)
     peak = apply_affine(shown.affine, np.unravel_index(values.argmax(), values.shape))
-    row = Row(f"Log Bayes factor for (red) or against (blue) {title}", shown, _two_sided(cut, top), (-top, top))
+    row = Row(f"Log Bayes factor for (orange) or against (blue) {title}", shown, _two_sided(cut, top), (-top, top))
     return slicer.draw([row], slicer.choose([peak] if values.max() > cut else []))
 
 
@@ -100,7 +109,7 @@ def plot_any_effect(slicer: Slicer, ppm: Nifti1Image, probability: float) -> Fig
     values = ppm.get_fdata()
     shown = Nifti1Image(np.where(values > probability, values, np.nan), ppm.affine)
     peak = apply_affine(ppm.affine, np.unravel_index(uniform_filter(values).argmax(), values.shape))
-    row = Row("Posterior probability that any of the effects is present", shown, "autumn", (probability, 1))
+    row = Row("Posterior probability that any of the effects is present", shown, WARM, (probability, 1))
     return slicer.draw([row], slicer.choose([peak] if values.max() > probability else []))
 
 

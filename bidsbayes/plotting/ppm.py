@@ -1,6 +1,9 @@
 """One map of where the posterior decides, from a result in memory or from its files."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,37 +11,54 @@ from nibabel import Nifti1Image
 
 from bidsbayes.anat.template import TEMPLATE_CODE, bundled_map
 from bidsbayes.anat.underlay import make_underlay
+from bidsbayes.derivatives.outputs import FIT
+from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.geometry import Domain, MaskedGrid
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
 from bidsbayes.group import RegionalMaps
 from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.inputs.images import ImageLike, load_image, opened
+from bidsbayes.io.images import read_volume
 from bidsbayes.plotting.maps import decided_row
-from bidsbayes.plotting.slices import Row, Slicer, cluster_centres
-from bidsbayes.plotting.style import drawing
+from bidsbayes.plotting.slices import N_SLICES, Row, cluster_centres
+from bidsbayes.plotting.style import WARM, drawing
+from bidsbayes.plotting.views import View, draw_view
+
+_EFFECT_ENDING = "_stat-effect_statmap.nii.gz"
 
 
 @drawing()
 def plot_ppm(
     result: ContrastMaps | RegionalMaps | AnyEffect | ImageLike,
     threshold: float | None = None,
-    probability: float = 0.95,
+    probability: float | None = None,
     *,
+    view: View | None = None,
+    cuts: Sequence[float] | None = None,
+    negligible: bool = True,
     underlay: ImageLike | None = None,
     title: str | None = None,
 ) -> Figure:
-    """Slices through the largest clusters of a posterior probability map, with the left of the brain on the left.
+    """A posterior probability map as slices or a glass brain, with the left of the brain on the left.
 
     Parameters
     ----------
     result : ContrastMaps, RegionalMaps, AnyEffect, Nifti1Image or path
-        A subject's or a group's contrast shows its effect where it is activated or deactivated. A regional result, an
-        F contrast or a saved ``stat-ppm`` map shows the probability where that passes.
+        A subject's or a group's contrast, or the path of its saved ``stat-effect`` map, shows its effect where it is
+        activated (orange) or deactivated (blue), and where it is negligible (green). A regional result, an F contrast
+        or a saved ``stat-ppm`` map shows the probability where that passes.
     threshold : float, optional
         The size of effect that matters, in the data's units (default: zero). An F contrast has none, and a saved map
         has its own.
-    probability : float
-        How sure a voxel must be.
+    probability : float, optional
+        How sure a voxel must be (default: 0.95). A saved ``stat-effect`` map has its own.
+    view : {"axial", "coronal", "sagittal", "ortho", "glass"}, optional
+        Slices in one plane; three planes through a point; or the strongest value along each line of sight. The
+        default is axial slices, or the plane of a thin slab.
+    cuts : sequence of float, optional
+        The slices' positions in mm, or the point of ``"ortho"``. By default they pass through the largest clusters.
+    negligible : bool
+        Whether slices show the negligible voxels. A glass brain never does, since they would hide each other.
     underlay : Nifti1Image or path, optional
         Anatomy in the same space, on any grid. The default is the ICBM152 template if the map's header says that it
         is in MNI space, and otherwise plain grey.
@@ -51,8 +71,12 @@ def plot_ppm(
 
     Examples
     --------
-    >>> plot_ppm(fit.contrast("face - house"), threshold=0.1).savefig("faces.pdf")
+    >>> plot_ppm(fit.contrast("face - house"), threshold=0.1, view="coronal", cuts=[-70, -50]).savefig("faces.pdf")
     """
+    is_saved_effect = isinstance(result, str | PathLike) and str(result).endswith(_EFFECT_ENDING)
+    if is_saved_effect and probability is not None:
+        raise UsageError("A saved effect map has its own probability. Leave it out, or change it with bidsbayes-ppm.")
+    probability = 0.95 if probability is None else probability
     if not 0.5 < probability < 1:
         raise UsageError(f"The probability must be between 0.5 and 1, such as 0.95, not {probability}.")
     if threshold is not None and not isinstance(result, ContrastMaps | RegionalMaps):
@@ -63,9 +87,15 @@ def plot_ppm(
         grid = result.grid
         anatomy = _anatomy(underlay, grid.mask_image())
         classes = result.classes(threshold, probability).get_fdata()
-        decided = np.isin(classes, [VoxelClass.ACTIVATED, VoxelClass.DEACTIVATED])
-        row = decided_row(result.mean, decided, threshold, probability)
-        peaks = result.clusters(threshold, probability)[["x", "y", "z"]].to_numpy().tolist()
+        if not negligible:
+            classes[classes == VoxelClass.NEGLIGIBLE] = VoxelClass.UNDECIDED
+        row = decided_row(result.mean, classes, threshold, probability)
+        peaks = strongest_centres(grid, np.nan_to_num(grid.nearest(row.image)))
+    elif is_saved_effect:
+        path = Path(str(result))
+        row, fitted = saved_effect_row(path, negligible=negligible), read_volume(_beside(path, "classes"))
+        grid, anatomy = MaskedGrid.of(fitted, fitted), _anatomy(underlay, fitted)
+        peaks = strongest_centres(grid, np.nan_to_num(grid.nearest(row.image)))
     else:
         ppm, event = _probabilities(result, threshold)
         anatomy = _anatomy(underlay, ppm)
@@ -73,13 +103,48 @@ def plot_ppm(
         values = grid.nearest(ppm)
         passed = values > probability
         shown = grid.image(np.where(passed, values, np.nan))
-        row = Row(f"Posterior probability{event}, where it is above {probability:g}", shown, "autumn", (probability, 1))
+        heading = f"Posterior probability{event}, where it is above {probability:g}"
+        row = Row(heading, shown, WARM, (probability, 1), quantity="Probability")
         peaks = cluster_centres(grid, passed)
 
     mask = grid.mask_image()
     background = grid.image(np.full(grid.size, 128)) if anatomy is None else make_underlay(anatomy, grid)
-    slicer = Slicer(mask, background)
-    return slicer.draw([row if title is None else replace(row, title=title)], slicer.choose(peaks))
+    return draw_view(
+        row if title is None else replace(row, title=title), mask, background, view, peaks=peaks, cuts=cuts
+    )
+
+
+def saved_effect_row(effect: Path, unit: str | None = None, *, negligible: bool = True) -> Row:
+    """A saved effect map, by the classes and the summary that are beside it. Only a subject's says its unit."""
+    image = read_volume(effect)
+    if not all(_beside(effect, key).is_file() for key in ("summary", "classes")):
+        raise InputError(f"{effect} has no classes and summary beside it. Give an effect map that bidsbayes saved.")
+    summary = MapSummary.read(_beside(effect, "summary"))
+    classes = read_volume(_beside(effect, "classes")).get_fdata()
+    if not negligible:
+        classes[classes == VoxelClass.NEGLIGIBLE] = VoxelClass.UNDECIDED
+    if unit is None:
+        unit = "%" if "PercentOf" in summary.content() else ""
+    return decided_row(image, classes, summary.applied_threshold, summary.Probability, unit)
+
+
+def _beside(effect: Path, key: str) -> Path:
+    return effect.with_name(effect.name.removesuffix(_EFFECT_ENDING) + FIT[key].ending.partition("{contrast}")[2])
+
+
+def strongest_centres(grid: Domain, values: np.ndarray) -> list[list[float]]:
+    """A point in mm in each of the largest clusters of ``(N,)`` thresholded values, the positive ones first.
+
+    It is the cluster's place that is nearest to the centre of its strongest tenth.
+    """
+    points = []
+    for signed in (values, -values):
+        clusters = grid.clusters(signed > 0)
+        for number in np.argsort(-np.bincount(clusters)[1:], kind="stable")[: N_SLICES // 2] + 1:
+            own = np.flatnonzero(clusters == number)
+            positions = grid.positions[own[signed[own] >= np.percentile(signed[own], 90)]]
+            points.append(positions[np.linalg.norm(positions - positions.mean(axis=0), axis=1).argmin()].tolist())
+    return points
 
 
 def _probabilities(result: RegionalMaps | AnyEffect | ImageLike, threshold: float) -> tuple[Nifti1Image, str]:

@@ -10,8 +10,9 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap, Normalize
+from matplotlib.colors import Colormap, Normalize, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -19,7 +20,7 @@ from nibabel import Nifti1Image
 from nibabel.affines import apply_affine, voxel_sizes
 
 from bidsbayes.geometry import Domain
-from bidsbayes.plotting.style import WIDTH_INCHES, drawing
+from bidsbayes.plotting.style import NEGLIGIBLE, NEGLIGIBLE_OPACITY, WIDTH_INCHES, drawing
 
 N_SLICES = 7
 _STRIP_SHARE = 0.9
@@ -31,19 +32,21 @@ _TALLEST_INCHES = 2.2
 
 @dataclass(frozen=True)
 class Row:
-    """One map. Voxels that are NaN show the anatomy."""
+    """One map. Voxels that are NaN show the anatomy, tinted where they are ``negligible``."""
 
     title: str
     image: Nifti1Image
     colours: Colormap | str
     limits: tuple[float, float]
     ticks: dict[float, str] | None = None
+    negligible: Nifti1Image | None = None
+    quantity: str = ""
 
 
 class Slicer:
     """Draws maps that share a mask, over an underlay on a subdivision of its grid."""
 
-    def __init__(self, mask: Nifti1Image, underlay: Nifti1Image) -> None:
+    def __init__(self, mask: Nifti1Image, underlay: Nifti1Image, axis: int | None = None) -> None:
         mask = nib.as_closest_canonical(mask)
         self._affine = mask.affine
         self._mask = np.asarray(mask.dataobj) > 0
@@ -53,14 +56,15 @@ class Slicer:
         self._start = voxels.min(axis=0)
         self._stop = voxels.max(axis=0) + 1
         extent = self._stop - self._start
-        self._axis = int(np.argmin(extent)) if extent[:2].min() < min(3, extent[2]) else 2
+        thinnest = int(np.argmin(extent)) if extent[:2].min() < min(3, extent[2]) else 2
+        self.axis = thinnest if axis is None else axis
 
     def choose(self, peaks: Sequence[Sequence[float]] = ()) -> list[int]:
         """Slices through the first peaks (in mm), then through the widest gaps between those."""
-        first, last = (int(end) for end in np.percentile(np.nonzero(self._mask)[self._axis], [2, 98]).round())
+        first, last = (int(end) for end in np.percentile(np.nonzero(self._mask)[self.axis], [2, 98]).round())
         chosen: list[int] = []
         for peak in peaks:
-            index = round(apply_affine(np.linalg.inv(self._affine), peak)[self._axis])
+            index = round(apply_affine(np.linalg.inv(self._affine), peak)[self.axis])
             if len(chosen) < N_SLICES - 2 and all(abs(index - other) > 1 for other in chosen):
                 chosen.append(index)
         if not chosen:
@@ -74,7 +78,7 @@ class Slicer:
     @drawing()
     def draw(self, rows: Sequence[Row], slices: Sequence[int]) -> Figure:
         """A figure with one strip of slices, and one colour bar, for each row."""
-        across_mm, up_mm = np.delete((self._stop - self._start + 2) * voxel_sizes(self._affine), self._axis)
+        across_mm, up_mm = np.delete((self._stop - self._start + 2) * voxel_sizes(self._affine), self.axis)
         aspect = across_mm * len(slices) / up_mm
         height = min(WIDTH_INCHES * _STRIP_SHARE / aspect, _TALLEST_INCHES)
         width = height * aspect
@@ -85,38 +89,52 @@ class Slicer:
         figure = Figure(figsize=(WIDTH_INCHES, total_height), facecolor="black")
         axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH_INCHES), ylim=(0, total_height))
         axes.set_axis_off()
-        anatomy = self._strip(self._underlay, slices, self._zoom, 0)
+        anatomy = self._strip(self._underlay, slices, self._zoom, 0) * np.float32(255 / 300)
         for number, row in enumerate(rows):
             line, column = divmod(number, n_columns)
             left = _MARGIN_INCHES + column * WIDTH_INCHES / 2
             bottom = total_height - (line + 1) * (height + _TITLE_INCHES)
             place: dict[str, Any] = {"extent": (left, left + width, bottom, bottom + height), "aspect": "auto"}
-            axes.imshow(anatomy, "gray", vmin=0, vmax=300, interpolation="bilinear", **place)
-            values = np.where(self._mask, np.asarray(nib.as_closest_canonical(row.image).dataobj), np.nan)
-            overlay = self._strip(values, slices, np.ones(3, int), np.nan)
-            axes.imshow(overlay, row.colours, Normalize(*row.limits), interpolation="nearest", label=row.title, **place)
+            axes.imshow(self._coloured(row, anatomy, slices), interpolation="nearest", label=row.title, **place)
             size = 10 if n_columns == 1 else 8.5
             axes.text(left + 0.03, bottom + height + 0.04, row.title, color="white", fontsize=size)
             _colour_bar(axes, row, left + width + 0.07, bottom + 0.06, height - 0.12)
         self._label_slices(axes, slices, width)
         return figure
 
+    def _coloured(self, row: Row, anatomy: np.ndarray, slices: Sequence[int]) -> np.ndarray:
+        """A row's strip as RGBA bytes. One such image is drawn several times faster than layers of numbers."""
+
+        def strip_of(image: Nifti1Image) -> np.ndarray:
+            values = np.where(self._mask, np.asarray(nib.as_closest_canonical(image).dataobj), np.nan)
+            across, up = np.delete(self._zoom, self.axis)
+            return self._strip(values, slices, np.ones(3, int), np.nan).repeat(up, axis=0).repeat(across, axis=1)
+
+        pixels = np.dstack([anatomy, anatomy, anatomy, np.full_like(anatomy, 255)])
+        if row.negligible is not None:
+            tinted = strip_of(row.negligible) > 0
+            pixels[tinted] += NEGLIGIBLE_OPACITY * (255 * np.array(to_rgba(NEGLIGIBLE)) - pixels[tinted])
+        values = strip_of(row.image)
+        shown = ~np.isnan(values)
+        pixels[shown] = colormaps.get_cmap(row.colours)(Normalize(*row.limits)(values[shown]), bytes=True)
+        return pixels.astype(np.uint8)
+
     def _label_slices(self, axes: Axes, slices: Sequence[int], width: float) -> None:
         """Each slice's coordinate, and which side is which."""
         small = {"color": "white", "fontsize": 8}
         centre = (self._start + self._stop - 1) / 2
         for number, index in enumerate(slices):
-            centre[self._axis] = index
-            label = f"{'xyz'[self._axis]} = {apply_affine(self._affine, centre)[self._axis]:z.0f}"
+            centre[self.axis] = index
+            label = f"{'xyz'[self.axis]} = {apply_affine(self._affine, centre)[self.axis]:z.0f}"
             axes.text(_MARGIN_INCHES + width * (number + 0.5) / len(slices), 0.08, label, small, ha="center")
-        for edge, side in zip((0.08, width - 0.08), "LR" if self._axis else "PA", strict=True):
+        for edge, side in zip((0.08, width - 0.08), "LR" if self.axis else "PA", strict=True):
             axes.text(edge, 0.08, side, small)
 
     def _strip(self, volume: np.ndarray, slices: Sequence[int], zoom: np.ndarray, blank: float) -> np.ndarray:
         box = volume[tuple(slice(*ends) for ends in zip(self._start * zoom, self._stop * zoom, strict=True))]
-        margins = [(step, step) for step in np.delete(zoom, self._axis)]
-        offsets = (np.array(slices) - self._start[self._axis]) * zoom[self._axis]
-        tiles = [np.pad(box.take(offset, self._axis), margins, constant_values=blank) for offset in offsets]
+        margins = [(step, step) for step in np.delete(zoom, self.axis)]
+        offsets = (np.array(slices) - self._start[self.axis]) * zoom[self.axis]
+        tiles = [np.pad(box.take(offset, self.axis), margins, constant_values=blank) for offset in offsets]
         return np.concatenate(tiles).T[::-1]
 
 

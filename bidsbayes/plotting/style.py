@@ -8,11 +8,18 @@ import numpy as np
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 BLUE = "#2166ac"
 RED = "#c0392b"
 GREY = "#9aa1a9"
+# Maps use the hues of Okabe and Ito, which stay apart with every kind of colour blindness, and brighten with size.
+ORANGE = "#d55e00"
+WARM = LinearSegmentedColormap.from_list("warm", [ORANGE, "#f5a800", "#fff04d"])
+COOL = LinearSegmentedColormap.from_list("cool", ["#0050c8", "#3d9df0", "#9be0ff"])
+NEGLIGIBLE = "#009e73"
+NEGLIGIBLE_OPACITY = 0.5
 WIDTH_INCHES = 10.0
 # An estimate is drawn in colour from this posterior probability.
 SURE = 0.95

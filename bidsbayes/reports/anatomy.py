@@ -9,6 +9,7 @@ from nibabel import Nifti1Image
 
 from bidsbayes.derivatives.folders import AnatomyFolder, PreprocessedFolder
 from bidsbayes.derivatives.records import CheckedRecord
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.names import stem_of
@@ -86,8 +87,8 @@ def _above_half(image: Nifti1Image) -> Nifti1Image:
     return Nifti1Image((np.asarray(image.dataobj) > 0.5).astype(np.uint8), image.affine)
 
 
-def write_anatomy_report(saved: AnatomyFolder) -> Path:
+def write_anatomy_report(saved: AnatomyFolder, figures: FigureFormat | None = None) -> Path:
     """A page for a head that was segmented on its own."""
     heads = [anatomy_section(saved)]
     path = saved.out_dir / f"{saved.stem}_T1w.html"
-    return write_page(path, "anatomy.html", heading=saved.stem, heads=heads, checks=verdict_section([saved]))
+    return write_page(path, "anatomy.html", figures, heading=saved.stem, heads=heads, checks=verdict_section([saved]))

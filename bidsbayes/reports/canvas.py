@@ -13,11 +13,12 @@ DPI = 110
 
 @dataclass(frozen=True)
 class Picture:
-    """A ``data:`` address, with the size in pixels that the page should reserve."""
+    """A ``data:`` address, with the size in pixels that the page should reserve, and the figure that it shows."""
 
     source: str
     width: int
     height: int
+    figure: Figure
 
 
 @drawing()
@@ -26,4 +27,4 @@ def to_picture(figure: Figure) -> Picture:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="webp", dpi=DPI, pil_kwargs={"quality": 92, "method": 2})
     width, height = (figure.get_size_inches() * DPI).astype(int)
-    return Picture(f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}", width, height)
+    return Picture(f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}", width, height, figure)

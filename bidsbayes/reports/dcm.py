@@ -9,6 +9,7 @@ from typing import Any
 from bidsbayes import __version__
 from bidsbayes.dcm import DcmFit, compare_fits
 from bidsbayes.dcm.fit import CRITERIA
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.plotting.dcm import plot_comparison, plot_series
 from bidsbayes.plotting.network import plot_network
 from bidsbayes.reports.canvas import to_picture
@@ -91,7 +92,7 @@ def _factor(nats: float) -> str:
     return "n/a" if nats != nats else f"{Decimal(nats).exp(Context(Emax=MAX_EMAX, Emin=MIN_EMIN)):.3g}"
 
 
-def write_dcm_report(path: Path, fits: Sequence[DcmFit], title: str) -> Path:
+def write_dcm_report(path: Path, fits: Sequence[DcmFit], title: str, figures: FigureFormat | None = None) -> Path:
     """A page for fits that belong to no BIDS subject."""
     section = dcm_section(fits)
-    return write_page(path, "dcm.html", heading=title, section=section)
+    return write_page(path, "dcm.html", figures, heading=title, section=section)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bidsbayes.derivatives.folders import DcmGroupFolder
 from bidsbayes.derivatives.records import DcmGroupRecord
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.files import load_table
 from bidsbayes.plotting.dcm import plot_comparison, plot_parameters
 from bidsbayes.plotting.group import plot_quality
@@ -125,7 +126,7 @@ def _of_parameters(tables: dict[str, pd.DataFrame], record: DcmGroupRecord) -> d
     }
 
 
-def write_dcm_group_report(saved: DcmGroupFolder, path: Path) -> Path:
+def write_dcm_group_report(saved: DcmGroupFolder, path: Path, figures: FigureFormat | None = None) -> Path:
     """A page for one analysis."""
     section = dcm_group_section(saved) | {"id": "dcm", "is_earlier": False, "n_changed": 0}
-    return write_page(path, "group.html", sections=[section], named=[])
+    return write_page(path, "group.html", figures, sections=[section], named=[])

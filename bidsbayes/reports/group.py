@@ -18,6 +18,7 @@ from bidsbayes.derivatives.folders import (
     group_results,
 )
 from bidsbayes.derivatives.output_folder import ANALYSES, top_folder
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
@@ -30,13 +31,14 @@ from bidsbayes.reports.comparison import selection_section
 from bidsbayes.reports.dcm_group import dcm_group_section
 from bidsbayes.reports.methods import group_methods
 from bidsbayes.reports.page import write_page
+from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.regional import regional_section
 from bidsbayes.reports.subject import contrast_section, evidence_sections
 
 GROUP_REPORT = "group.html"
 
 
-def write_group_reports(out_dir: Path, latest: Collection[Path]) -> Path:
+def write_group_reports(out_dir: Path, latest: Collection[Path], figures: FigureFormat | None = None) -> Path:
     """Write an output folder's ``group.html``, and that of any earlier analysis which has just got a name.
 
     ``latest`` are the records of the analyses that were just made.
@@ -47,10 +49,10 @@ def write_group_reports(out_dir: Path, latest: Collection[Path]) -> Path:
         written = report.stat().st_mtime_ns if report.exists() else 0
         if folder != out_dir and any(path.stat().st_mtime_ns > written for path in records):
             _write_report(folder, latest=())
-    return _write_report(out_dir, latest)
+    return _write_report(out_dir, latest, figures)
 
 
-def _write_report(out_dir: Path, latest: Collection[Path]) -> Path:
+def _write_report(out_dir: Path, latest: Collection[Path], figures: FigureFormat | None = None) -> Path:
     analyses = sorted(group_results(out_dir), key=lambda saved: saved.record_file not in latest)
     subjects = _subjects_now(out_dir) if len(analyses) > len(latest) else {}
     sections = []
@@ -62,7 +64,7 @@ def _write_report(out_dir: Path, latest: Collection[Path]) -> Path:
             section | {"id": saved.stem, "is_earlier": is_earlier, "n_changed": len(changed) if is_earlier else 0}
         )
     named = [path.parent.name for path in sorted(out_dir.glob(f"{ANALYSES}/*/{GROUP_REPORT}"))]
-    return write_page(out_dir / GROUP_REPORT, "group.html", sections=sections, named=named)
+    return write_page(out_dir / GROUP_REPORT, "group.html", figures, sections=sections, named=named)
 
 
 def _subjects_now(out_dir: Path) -> dict[str, Fingerprint]:
@@ -97,6 +99,7 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
         "title": ", ".join(filter(None, [*map(saved.entities.get, ("task", "model", "node")), record.Input])),
         "record": record,
         "unit": record.unit,
+        "extras": paper_figures(saved, record.unit),
         "contrasts": contrasts,
         "evidence": evidence_sections(saved, slicer),
         "sites": sites.reset_index().to_dict("records"),

@@ -8,6 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bidsbayes import __version__
 from bidsbayes.derivatives.output_folder import save_page
+from bidsbayes.inputs.choices import FigureFormat
+from bidsbayes.reports.figures import save_figures
 
 
 @cache
@@ -18,7 +20,8 @@ def _templates() -> Environment:
     )
 
 
-def write_page(path: Path, template: str, **content: Any) -> Path:
-    """Write a page that needs no other file and no network."""
+def write_page(path: Path, template: str, figures: FigureFormat | None = None, **content: Any) -> Path:
+    """Write a page that needs no other file and no network, and save its figures if there is a format."""
     save_page(path, _templates().get_template(template).render(version=__version__, **content))
+    save_figures(path, content, figures)
     return path

@@ -15,6 +15,7 @@ from bidsbayes.derivatives.folders import (
 )
 from bidsbayes.derivatives.output_folder import top_folder
 from bidsbayes.derivatives.records import MapSummary, SubjectRecord
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
@@ -31,11 +32,12 @@ from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
 from bidsbayes.reports.methods import first_level_methods
 from bidsbayes.reports.page import write_page
+from bidsbayes.reports.paper import paper_figures
 
 _CLUSTERS_SHOWN = 8
 
 
-def write_subject_report(out_dir: Path, subject: str) -> Path:
+def write_subject_report(out_dir: Path, subject: str, figures: FigureFormat | None = None) -> Path:
     """Write ``sub-<label>.html``, which needs no other file and no network."""
     top = top_folder(out_dir)
     heads = AnatomyFolder.finished(top, subject)
@@ -48,7 +50,7 @@ def write_subject_report(out_dir: Path, subject: str) -> Path:
         "heads": [anatomy_section(head) for head in heads],
         "runs": [preprocessing_section(saved, heads) for saved in runs],
     }
-    return write_page(report_file(out_dir, subject), "subject.html", subject=subject, **sections)
+    return write_page(report_file(out_dir, subject), "subject.html", figures, subject=subject, **sections)
 
 
 def _fit_section(fit: FitFolder) -> dict[str, Any]:
@@ -64,7 +66,7 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
     for run in record.Runs:
         name = stem_of({key: value for key, value in run.Entities.items() if key not in fit.entities}) or "run"
         design = load_design(fit.folder / run.Design)
-        runs.append(dict(run) | {"name": name, "picture": to_picture(plot_design(design))})
+        runs.append(dict(run) | {"name": name, "design": to_picture(plot_design(design))})
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
     methods = first_level_methods(record, list(summaries.values()))
@@ -76,6 +78,7 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         "evidence": evidence_sections(fit, slicer),
         "runs": runs,
         "notes": notes,
+        "extras": paper_figures(fit, "%"),
         "left_out": _left_out(record),
         "noise": to_picture(plot_noise(slicer, likelihood)),
         "convergence": to_picture(plot_convergence(changes)) if changes else None,
@@ -118,7 +121,7 @@ def contrast_section(
     )
     return {
         "summary": summary,
-        "id": f"{fit.stem}_{label}",
+        "id": f"{fit.stem}_contrast-{label}",
         "expression": _expression(summary.Weights) or summary.Contrast,
         "picture": to_picture(figure),
         "slices": slices,
@@ -132,7 +135,7 @@ def evidence_sections(fit: ContrastsFolder[Any], slicer: Slicer) -> list[dict[st
     sections = []
     for label, summary in fit.contrasts("F").items():
         figure = plot_any_effect(slicer, read_volume(fit.contrast_file(label, "ppm")), summary.Probability)
-        sections.append({"summary": summary, "picture": to_picture(figure)})
+        sections.append({"summary": summary, "id": f"{fit.stem}_contrast-{label}", "picture": to_picture(figure)})
     return sections
 
 

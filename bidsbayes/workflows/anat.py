@@ -5,6 +5,7 @@ from pathlib import Path
 from nipype import IdentityInterface, Merge, Node, Workflow
 
 from bidsbayes.analyses.anatomy.plan import RawSubject, head_memory_gb, run_memory_gb
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.interfaces import PreprocessRun, Segment, SubjectReport
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.workflows.participant import REPORT_NODE, subject_wf_name
@@ -57,7 +58,12 @@ def init_anat_wf(
 
 
 def init_preprocess_wf(
-    *, subject: RawSubject, out_dir: Path, keep_failed_alignment: bool = False, omp_nthreads: int = 1
+    *,
+    subject: RawSubject,
+    out_dir: Path,
+    keep_failed_alignment: bool = False,
+    figures: FigureFormat | None = None,
+    omp_nthreads: int = 1,
 ) -> Workflow:
     """Segment a raw subject's heads, then preprocess each run. A subject with no runs gets its report here."""
     workflow = Workflow(name=subject_wf_name(subject.label))
@@ -83,6 +89,6 @@ def init_preprocess_wf(
         if subject.heads:
             workflow.connect(segmented, "out", node, "wait_for")
     if not subject.runs:
-        report = Node(SubjectReport(subject=subject.label, out_dir=out_dir), name=REPORT_NODE)
+        report = Node(SubjectReport(subject=subject.label, out_dir=out_dir, figures=figures), name=REPORT_NODE)
         workflow.connect(segmented, "out", report, "records")
     return workflow

@@ -47,7 +47,7 @@ def init_group_wf(
     outputnode = Node(IdentityInterface(["record_files", "report_file"]), name="outputnode")
     step = RunGroupAnalysis(out_dir=out_dir, num_threads=omp_nthreads)
     pool = MapNode(step, iterfield=["analysis"], name="analyses", n_procs=omp_nthreads, mem_gb=mem_gb)
-    report = Node(GroupReport(out_dir=out_dir), name=REPORT_NODE)
+    report = Node(GroupReport(out_dir=out_dir, figures=configuration.figures), name=REPORT_NODE)
 
     workflow = Workflow(name=name)
     if analyses is None:

@@ -133,7 +133,7 @@ def _preprocess(
     owners += [owner_of(run.entities) for subject in subjects for run in subject.runs]
     clear_leftovers(out_dir, owners)
     build = partial(init_preprocess_wf, out_dir=out_dir, keep_failed_alignment=configuration.keep_failed_alignment)
-    builders = {subject.label: partial(build, subject=subject) for subject in subjects}
+    builders = {subject.label: partial(build, subject=subject, figures=configuration.figures) for subject in subjects}
     return _run_subjects(builders, out_dir, owners, configuration, progress)
 
 
@@ -151,7 +151,7 @@ def _fit(level: ParticipantLevel, plan: StudyPlan, progress: Progress) -> dict[s
     for label, fits in plan.subjects.items():
         done = thread_map(partial(is_finished, out_dir=out_dir), fits, configuration.nprocs)
         # A comparison of models checks for itself whether it is up to date.
-        if not all(done) or not has_report(label, out_dir) or len(plan.models) > 1:
+        if not all(done) or not has_report(label, out_dir, configuration.figures) or len(plan.models) > 1:
             pending[label] = list(compress(fits, done))
     if len(pending) < len(plan.subjects):
         logger.info(f"Already finished, with these inputs and settings: {len(plan.subjects) - len(pending)} subjects.")
@@ -163,7 +163,9 @@ def _fit(level: ParticipantLevel, plan: StudyPlan, progress: Progress) -> dict[s
 
     subjects = plan.subjects
     builders = {
-        label: partial(init_subject_wf, fits=subjects[label], finished=finished, out_dir=out_dir)
+        label: partial(
+            init_subject_wf, fits=subjects[label], finished=finished, out_dir=out_dir, figures=configuration.figures
+        )
         for label, finished in pending.items()
     }
     return _run_subjects(builders, out_dir, owners, configuration, progress)
@@ -226,7 +228,8 @@ def run_group(configuration: GroupConfiguration, *, progress: Progress = logged_
         failures = run_graphs({"group": build}, scratch, configuration, progress)
     if failure := failures.get("group"):
         if saved := [path for path, time in level.record_times().items() if time != before.get(path)]:
-            logger.info(f"The other analyses are in {write_group_reports(level.out_dir, saved)}.")
+            report = write_group_reports(level.out_dir, saved, configuration.figures)
+            logger.info(f"The other analyses are in {report}.")
         error = InputError(failure.message)
         error.exit_code = failure.exit_code
         raise error

@@ -6,6 +6,7 @@ from pathlib import Path
 from nipype import IdentityInterface, Merge, Node, Workflow
 
 from bidsbayes.analyses.subject.plan import FitPlan, comparisons
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.interfaces import CompareModels, PublishDcm, PublishFit, SubjectReport, TakeSnapshot
 from bidsbayes.workflows.dcm import init_dcm_wf
 from bidsbayes.workflows.first_level import init_first_level_wf
@@ -30,7 +31,12 @@ def subject_wf_name(label: str) -> str:
 
 
 def init_subject_wf(
-    *, fits: Sequence[FitPlan], out_dir: Path, omp_nthreads: int = 1, finished: Sequence[FitPlan] = ()
+    *,
+    fits: Sequence[FitPlan],
+    out_dir: Path,
+    omp_nthreads: int = 1,
+    finished: Sequence[FitPlan] = (),
+    figures: FigureFormat | None = None,
 ) -> Workflow:
     """Fit and save each of a subject's planned fits that is not ``finished``, then write the report.
 
@@ -48,7 +54,9 @@ def init_subject_wf(
     inputnode.inputs.out_dir = str(out_dir.resolve())
     outputnode = Node(IdentityInterface(["report_file"]), name="outputnode")
     records = Node(Merge(len(fits) + len(comparisons(fits))), name="records", run_without_submitting=True)
-    report = Node(SubjectReport(subject=label), name=REPORT_NODE, mem_gb=max(fit.memory_gb for fit in fits))
+    report = Node(
+        SubjectReport(subject=label, figures=figures), name=REPORT_NODE, mem_gb=max(fit.memory_gb for fit in fits)
+    )
     workflow.connect(
         [
             (inputnode, report, [("out_dir", "out_dir")]),

@@ -8,10 +8,11 @@ from matplotlib.colors import to_hex
 
 from bidsbayes.dcm import fit_peb
 from bidsbayes.dcm.network import Parameter
+from bidsbayes.glm import make_design
 from bidsbayes.group import fit_group
 from bidsbayes.inference import Gaussian
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.plotting import plot_network, plot_parameters, plot_ppm, plot_regions
+from bidsbayes.plotting import plot_network, plot_parameters, plot_ppm, plot_regions, plot_time_course
 from bidsbayes.plotting.style import BLUE, GREY, RED
 
 GRID = box(12, 12, 12)
@@ -39,8 +40,8 @@ def peb():
 
 
 def first_slice(figure):
-    """What is drawn over the anatomy, without its margin."""
-    return figure.axes[0].images[1].get_array().filled(np.nan)[1:-1, 1:13]
+    """What is drawn over the anatomy, with the left of the page first."""
+    return figure.axes[0].images[1].get_array().filled(np.nan)
 
 
 def dot_colours(figure):
@@ -69,6 +70,49 @@ def test_an_empty_map_renders_and_its_title_stays_text(group, kind):
     figure = plot_ppm(group.contrast("mean"), 50, title=r"$\oops$")
     assert np.isnan(first_slice(figure)).all()
     figure.savefig(io.BytesIO(), format=kind)
+
+
+def test_views_cut_where_they_are_asked_to_and_show_what_is_negligible(group):
+    maps = group.contrast("mean")
+    figure = plot_ppm(maps, 0.9, view="sagittal", cuts=[3, 15, 30])
+    assert [text.get_text() for text in figure.axes[0].texts if "=" in text.get_text()] == ["x = 3", "x = 15", "x = 30"]
+    images = figure.axes[0].images
+    classes = maps.classes(0.9).get_fdata()
+    for index, effect, tint in zip((1, 5, 10), images[1::3], images[2::3], strict=True):
+        assert np.array_equal(~effect.get_array().mask, classes[index].T < 3)
+        assert np.array_equal(~tint.get_array().mask, classes[index].T == 3)
+    assert (classes[5] == 3).any() and figure.legends and not plot_ppm(maps, 0.9, negligible=False).legends
+    labels = [text.get_text() for text in plot_ppm(maps, view="ortho", cuts=(3, 6, 9)).axes[0].texts]
+    assert {"x = 3", "y = 6", "z = 9"} <= set(labels)
+    for wrong, message in (({"cuts": [200]}, "from 0 to 33 mm"), ({"view": "Coronal"}, "mean 'coronal'")):
+        with pytest.raises(InputError, match=message):
+            plot_ppm(maps, **wrong)
+
+
+def test_a_glass_brain_shows_the_strongest_value_on_each_line(group):
+    maps = group.contrast("mean")
+    decided = maps.mean.get_fdata() * (maps.classes(0.5).get_fdata() < 3)
+    images = [image for image in plot_ppm(maps, 0.5, view="glass").axes[0].images if "Effect" in image.get_label()]
+    assert len(images) == 3
+    for axis, image in enumerate(images):
+        assert np.abs(image.get_array().filled(0)) == pytest.approx(np.abs(decided).max(axis).T)
+    assert images[2].get_array()[:, :3].min() > 0 > images[2].get_array()[:, 9:].max()
+
+
+def test_a_time_course_loses_its_drift_and_keeps_its_response():
+    design = make_design(pd.DataFrame({"onset": [10, 70, 130], "duration": 15, "trial_type": "a"}), 100, 2.0)
+    response = design.matrix["a"].to_numpy()
+    drift = design.matrix.drop(columns="a").to_numpy()
+    course = 2 * response + drift[:, drift.std(axis=0).argmax()] * 20
+    series = 500 + 5 * np.outer(course - course.mean(), LABELS == 1)
+    bold = GRID.series_image(series, 2)
+    figure = plot_time_course(bold, design, {"point": (3, 9, 9), r"$\mask$": GRID.image(LABELS <= 2)})
+    figure.savefig(io.BytesIO())
+    for axes, size in zip(figure.axes, (2, 1), strict=True):
+        for line in axes.lines:
+            assert line.get_ydata() == pytest.approx(size * response, abs=1e-3)
+    with pytest.raises(InputError, match="'far' is outside"):
+        plot_time_course(bold, design, {"far": (300, 0, 0)})
 
 
 def test_regions_are_ranked_and_coloured_by_what_is_sure(group):

@@ -65,7 +65,7 @@ def run_segmentation(configuration: SegmentConfiguration) -> Path:
     logger.info(f"Segmenting {plan.t1w}, as {saved.stem}")
     segment_files(plan, saved, strict=not configuration.keep_failed_alignment, n_threads=configuration.nprocs)
     warn_of_checks(saved.stem, saved.record())
-    return write_anatomy_report(saved)
+    return write_anatomy_report(saved, configuration.figures)
 
 
 def folder_for_head(plan: AnatomyPlan, out_dir: Path) -> AnatomyFolder:

@@ -42,7 +42,7 @@ def run_dcm_fit(configuration: DcmFitConfiguration) -> Path:
     saved.check_free()
     files = [*configuration.models, *configuration.timeseries, *configuration.events, *configuration.confounds]
     files += [path for path in (configuration.evoked, configuration.forward) if path]
-    settings = configuration.model_dump(exclude={*_OF_FILES, "out_dir", "nprocs"})
+    settings = configuration.model_dump(exclude={*_OF_FILES, "out_dir", "nprocs", "figures"})
     fingerprint = Fingerprint.from_contents([file_digest(path) for path in files], settings)
     if configuration.evoked:
         logger.info(f"Fitting {configuration.evoked}.")
@@ -61,7 +61,7 @@ def run_dcm_fit(configuration: DcmFitConfiguration) -> Path:
 
     with saving_answer(saved, LooseDcmRecord(Fingerprint=fingerprint, Models=[fit.model for fit in fits])) as stage:
         write_fits(fits, lambda key: stage(saved.file(key)))
-    return write_dcm_report(saved.report_file, fits, "Dynamic causal models")
+    return write_dcm_report(saved.report_file, fits, "Dynamic causal models", configuration.figures)
 
 
 def _fit_fmri(configuration: DcmFitConfiguration) -> list[DcmFit]:
@@ -146,7 +146,7 @@ def run_dcm_group(configuration: DcmGroupConfiguration) -> Path:
         pool_evidence(plan, evidence, saved)
     else:
         pool_dcms(plan, saved)
-    return write_dcm_group_report(saved, saved.report_file)
+    return write_dcm_group_report(saved, saved.report_file, configuration.figures)
 
 
 def _check_current(results: Results) -> None:

@@ -48,7 +48,7 @@ def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_prog
             for remap in own:
                 remap_fit(remap, configuration.nprocs)
                 on_stage(f"sub-{subject}", "contrasts mapped")
-            reports.append(write_subject_report(out_dir, subject))
+            reports.append(write_subject_report(out_dir, subject, configuration.figures))
             on_stage(f"sub-{subject}", "report written")
             warn_of_subject(out_dir, subject)
     return reports

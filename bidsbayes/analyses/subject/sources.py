@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.run_plan import RunPlan
 from bidsbayes.derivatives.fingerprint import Fingerprint, sample_digest
-from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder, report_file
+from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FiguresFolder, FitFolder, report_file
 from bidsbayes.derivatives.links import address_of, nearby_files, parse_address
 from bidsbayes.derivatives.records import BadScanList, LeftOutRun, SourceRun, SubjectRecord
 from bidsbayes.derivatives.store import SavedResult
+from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.dataset import Dataset, listed_subjects
 from bidsbayes.io.files import digest, file_digest
 from bidsbayes.io.names import sidecar_of
@@ -131,9 +132,12 @@ def _has_maps(plan: FitPlan, fit: FitFolder) -> bool:
     return all(summaries[contrast.label].settings.maps == plan.model.settings.maps for contrast in plan.contrasts)
 
 
-def has_report(subject: str, out_dir: Path) -> bool:
-    """Whether a subject's report is newer than all of its records."""
+def has_report(subject: str, out_dir: Path, figures: FigureFormat | None = None) -> bool:
+    """Whether a subject's report is newer than all of its records, and has its figures if any are wanted."""
     report = report_file(out_dir, subject)
+    saved = FiguresFolder.of(report)
+    if figures and not (report.is_file() and saved.is_current(saved.fingerprint(figures))):
+        return False
     kinds = (FitFolder, DcmFolder, EvidenceFolder)
     records = [saved.record_file for kind in kinds for saved in kind.finished(out_dir, subject)]
     return report.is_file() and all(path.stat().st_mtime_ns <= report.stat().st_mtime_ns for path in records)
