@@ -33,6 +33,7 @@ from bidsbayes.reports.dcm import dcm_section
 from bidsbayes.reports.methods import first_level_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
+from bidsbayes.reports.peaks import peak_section
 
 _CLUSTERS_SHOWN = 8
 
@@ -127,6 +128,8 @@ def contrast_section(
         "slices": slices,
         "clusters": largest.to_dict("records"),
         "n_clusters": len(clusters),
+        "peaks": peak_section(fit, label),
+        "joint_peaks": peak_section(fit, label, "joint_peak_table"),
     }
 
 
@@ -135,7 +138,8 @@ def evidence_sections(fit: ContrastsFolder[Any], slicer: Slicer) -> list[dict[st
     sections = []
     for label, summary in fit.contrasts("F").items():
         figure = plot_any_effect(slicer, read_volume(fit.contrast_file(label, "ppm")), summary.Probability)
-        sections.append({"summary": summary, "id": f"{fit.stem}_contrast-{label}", "picture": to_picture(figure)})
+        section = {"summary": summary, "picture": to_picture(figure), "peaks": peak_section(fit, label)}
+        sections.append(section | {"id": f"{fit.stem}_contrast-{label}"})
     return sections
 
 
