@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bidsbayes.cli.console import progress, run_command
-from bidsbayes.cli.options import Parser, add_cores, add_map_options, add_name, add_region_options, add_subjects
+from bidsbayes.cli.options import (
+    Parser,
+    add_cores,
+    add_figures,
+    add_map_options,
+    add_name,
+    add_region_options,
+    add_subjects,
+)
 
 
 def build_parser() -> Parser:
@@ -23,6 +31,7 @@ def build_parser() -> Parser:
         help="map only these (default: both; only subjects with --contrast or --participant-label)",
     )
     add_subjects(parser)
+    add_figures(parser)
     add_cores(parser)
     add_map_options(parser, saved=True)
     add_region_options(parser)

@@ -224,7 +224,7 @@ class GroupLevel:
 
 def command_of(configuration: GroupConfiguration) -> dict[str, Any]:
     """The options that decide a group's results, as JSON."""
-    incidental = {"out_dir", "name", "dry_run", *Resources.model_fields}
+    incidental = {"out_dir", "name", "dry_run", "figures", *Resources.model_fields}
     return configuration.model_dump(mode="json", exclude_unset=True, exclude=incidental)
 
 
