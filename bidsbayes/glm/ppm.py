@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ class ContrastMaps:
 
     def joint_ppm(self, threshold: float = 0.0) -> Nifti1Image:
         """P(this voxel and every surer one > threshold). Those above 0.95 *all* exceed it, with that probability."""
-        return self.grid.image(self.posterior.joint_probability(threshold))
+        return self.grid.image(self._joint_probability(threshold))
 
     def draws(self, count: int = 1000, seed: int = 0) -> np.ndarray:
         """``(count, N)`` draws of the whole map, at the voxels of ``grid.mask``: the chains', or else new ones."""
@@ -197,7 +198,7 @@ class ContrastMaps:
         classes = self._classes(threshold, probability)
         above, below = self.posterior.tails(threshold)
         if joint:
-            together = self.posterior.joint_probability(threshold)
+            together = self._joint_probability(threshold)
             sets = [(VoxelClass.ACTIVATED, 1, together > probability, above, together)]
         else:
             signs = ((VoxelClass.ACTIVATED, 1, above), (VoxelClass.DEACTIVATED, -1, below))
@@ -212,6 +213,17 @@ class ContrastMaps:
             table["cluster"] += sum(earlier["cluster"].nunique() for earlier in tables)
             tables.append(table)
         return with_names(pd.concat(tables, ignore_index=True), labels_for(self.grid, space, labels))
+
+    @cached_property
+    def _latest_joint(self) -> dict[float, np.ndarray]:
+        return {}
+
+    def _joint_probability(self, threshold: float) -> np.ndarray:
+        """The latest is kept, since a joint map and its table of peaks need the same."""
+        if (found := self._latest_joint.get(threshold)) is None:
+            self._latest_joint.clear()
+            found = self._latest_joint[threshold] = self.posterior.joint_probability(threshold)
+        return found
 
     def _surest_first(self, selected: np.ndarray, sign: int, tail: np.ndarray, threshold: float) -> np.ndarray:
         places = np.flatnonzero(selected)
