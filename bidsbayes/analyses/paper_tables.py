@@ -64,7 +64,7 @@ def event_peak(runs: Sequence[FittedRun], conditions: Iterable[str]) -> float | 
 
 def region_table(maps: ContrastMaps, chosen: ChosenPlaces, threshold: float) -> pd.DataFrame:
     """One row for each region. One that holds no fitted voxel has no values."""
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for name, source, places in chosen.regions():
         if len(places):
             found = maps.region_at(places)

@@ -42,7 +42,7 @@ def _plan_again(configuration: PpmConfiguration, saved: GroupFolder, planned: di
         raise InputError(f"The log does not say which command made {saved.folder}. Run the group level again.")
     key = digest(command.Arguments)
     if key not in planned:
-        place = {"out_dir": configuration.out_dir, "name": configuration.name}
+        place: dict[str, Any] = {"out_dir": configuration.out_dir, "name": configuration.name}
         planned[key] = GroupLevel(GroupConfiguration(**command.Arguments, **place)).plan()
     for plan in planned[key]:
         if isinstance(plan, GroupPlan) and plan.entities == saved.entities and _is_as_saved(plan, saved):
