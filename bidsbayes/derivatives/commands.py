@@ -20,7 +20,7 @@ class GroupCommand(Stored):
 
 
 def _command_file(saved: GroupFolder) -> Path:
-    return saved.out_dir / "logs" / "groups" / f"{saved.stem}.json"
+    return saved.out_dir / "logs" / f"{saved.stem}_command.json"
 
 
 def save_command(saved: GroupFolder, arguments: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
