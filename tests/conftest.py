@@ -31,6 +31,11 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
+def chromedriver():
+    return shutil.which("chromedriver") or unavailable("chromedriver is not installed")
+
+
+@pytest.fixture(scope="session")
 def nitransforms():
     if sys.version_info >= (3, 15):
         return pytest.importorskip("nitransforms", reason="nitransforms needs h5py, which has no build for Python 3.15")

@@ -8,7 +8,9 @@ import numpy as np
 
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
+from bidsbayes.glm.ladder import ladder_of
 from bidsbayes.inputs.model import MapSettings
+from bidsbayes.io.displays import save_display
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import write_image
 from bidsbayes.spatial import MapPosterior
@@ -44,6 +46,7 @@ def write_maps(name: str, maps: ContrastMaps, settings: MapSettings, path_of: Ca
     }
     for kind, image in images.items():
         write_image(path_of(kind), image)
+    save_display(path_of("ladder"), ladder_of(maps, *rule))
     write_table(path_of("clusters"), maps.clusters(*rule))
     write_table(path_of("peak_table"), maps.peaks(*rule))
     write_table(path_of("joint_peak_table"), maps.peaks(*rule, joint=True))

@@ -39,6 +39,7 @@ _NOT_YET_BIDS = (
     "*_statmap.*",
     "*_likelihood.*",
     "*_design.tsv",
+    "*_excerpt.npz",
     "*_evidence.*",
     "*_clusters.tsv",
     "*_underlay.nii.gz",

@@ -54,6 +54,7 @@ T_CONTRAST = {
     "clusters": Output("contrast-{contrast}_clusters.tsv"),
     "peak_table": Output("contrast-{contrast}_peakTable.tsv", always_listed=True),
     "joint_peak_table": Output("contrast-{contrast}_jointPeakTable.tsv", always_listed=True),
+    "ladder": Output("contrast-{contrast}_ladder.npz", always_listed=True),
     "joint_ppm": _statmap("contrast-{contrast}_stat-jointppm", sidecar=True),
     "ppm": _statmap("contrast-{contrast}_stat-ppm", sidecar=True),
 }
@@ -74,6 +75,7 @@ FIT = {
     "likelihood": Output("likelihood.npz", shared=True),
     "run_likelihood": Output("desc-run_likelihood.npz", of_run=True, shared=True),
     "design": Output("design.tsv", of_run=True),
+    "excerpt": Output("excerpt.npz", of_run=True, always_listed=True),
     "mask": Output("desc-brain_mask.nii.gz", sidecar=True),
     "underlay": Output("underlay.nii.gz"),
     "tissues": Output("probseg.nii.gz", grid_sidecar=True),

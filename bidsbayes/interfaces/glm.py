@@ -160,6 +160,7 @@ class ContrastOutputSpec(TraitedSpec):
     clusters_file = File(exists=True)
     peak_table_file = File(exists=True)
     joint_peak_table_file = File(exists=True)
+    ladder_file = File(exists=True, desc="the classes at several thresholds and probabilities, for the report")
     t_file = File(exists=True)
     unshrunk_effect_file = File(exists=True)
     unshrunk_variance_file = File(exists=True)

@@ -17,8 +17,11 @@ from bidsbayes.io.images import read_volume
 _PLAIN_GREY = 110
 
 
-def faceless_underlay(saved: ContrastsFolder[Any]) -> Nifti1Image:
-    """The underlay: in MNI spaces behind the face, elsewhere within the tissue maps, and without those plain grey."""
+def faceless_underlay(saved: ContrastsFolder[Any], *, for_slices: bool = False) -> Nifti1Image:
+    """The underlay: in MNI spaces behind the face, elsewhere within the tissue maps, and without those plain grey.
+
+    A few slices cannot be rendered as a face, so ``for_slices`` keeps the anatomy in that last case.
+    """
     underlay = read_volume(saved.file("underlay"))
     values = np.asarray(underlay.dataobj)
     if isinstance(saved, CohortFolder):
@@ -33,6 +36,8 @@ def faceless_underlay(saved: ContrastsFolder[Any]) -> Nifti1Image:
         brain = (y < 76) & (z > 0.9 * y - 80)
     elif saved.file("tissues").is_file():
         brain = binary_fill_holes(load_image(saved.file("tissues"), "Tissues").get_fdata().sum(axis=3) > 0.5)
+    elif for_slices:
+        return underlay
     else:
         brain = np.zeros(fitted.shape, bool)
     shown = np.where(np.kron(brain, zoom), values, np.kron(fitted, zoom) * _PLAIN_GREY)

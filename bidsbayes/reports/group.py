@@ -34,6 +34,8 @@ from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.regional import regional_section
 from bidsbayes.reports.subject import contrast_section, evidence_sections
+from bidsbayes.reports.verdict import group_verdict
+from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
 
 GROUP_REPORT = "group.html"
 
@@ -60,11 +62,16 @@ def _write_report(out_dir: Path, latest: Collection[Path], figures: FigureFormat
         is_earlier = saved.record_file not in latest
         changed = [name for name, then in saved.record().Subjects.items() if subjects.get(name, then) != then]
         section = _SECTIONS[type(saved)](saved)
+        if isinstance(saved, GroupFolder):
+            shown = section["contrasts"] + section["evidence"]
+            section["viewer"] = viewer_section(saved, shown, section["unit"], PAGE_BYTES / len(analyses))
         sections.append(
             section | {"id": saved.stem, "is_earlier": is_earlier, "n_changed": len(changed) if is_earlier else 0}
         )
     named = [path.parent.name for path in sorted(out_dir.glob(f"{ANALYSES}/*/{GROUP_REPORT}"))]
-    return write_page(out_dir / GROUP_REPORT, "group.html", figures, sections=sections, named=named)
+    return write_page(
+        out_dir / GROUP_REPORT, "group.html", figures, sections=sections, named=named, summary=group_verdict(sections)
+    )
 
 
 def _subjects_now(out_dir: Path) -> dict[str, Fingerprint]:

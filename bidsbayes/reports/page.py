@@ -1,5 +1,7 @@
 """Filling a template, and writing the page."""
 
+import base64
+import hashlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +17,16 @@ from bidsbayes.reports.figures import save_figures
 @cache
 def _templates() -> Environment:
     """It keeps the templates compiled, for every further page."""
-    return Environment(
+    templates = Environment(
         loader=PackageLoader("bidsbayes.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    templates.filters["csp_hash"] = _csp_hash
+    return templates
+
+
+def _csp_hash(text: str) -> str:
+    """How a Content-Security-Policy names the one style sheet or script that it allows."""
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
 
 
 def write_page(path: Path, template: str, figures: FigureFormat | None = None, **content: Any) -> Path:

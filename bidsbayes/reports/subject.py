@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from bidsbayes.derivatives.folders import (
     AnatomyFolder,
     ContrastsFolder,
@@ -18,6 +20,7 @@ from bidsbayes.derivatives.records import MapSummary, SubjectRecord
 from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
+from bidsbayes.io.displays import RunExcerpt, load_display
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.likelihoods import load_likelihood
@@ -25,15 +28,19 @@ from bidsbayes.io.names import run_name, stem_of
 from bidsbayes.plotting.design import plot_convergence, plot_design
 from bidsbayes.plotting.maps import plot_any_effect, plot_contrast, plot_noise
 from bidsbayes.plotting.slices import Slicer
+from bidsbayes.plotting.time_courses import plot_carpet, plot_responses
 from bidsbayes.reports.anatomy import anatomy_section, preprocessing_section, verdict_section
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
+from bidsbayes.reports.faceless import faceless_underlay
 from bidsbayes.reports.methods import first_level_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.peaks import peak_section
+from bidsbayes.reports.verdict import subject_verdict
+from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
 
 _CLUSTERS_SHOWN = 8
 
@@ -43,31 +50,34 @@ def write_subject_report(out_dir: Path, subject: str, figures: FigureFormat | No
     top = top_folder(out_dir)
     heads = AnatomyFolder.finished(top, subject)
     runs = PreprocessedFolder.finished(top, subject)
+    fits = FitFolder.finished(out_dir, subject)
     sections = {
         "checks": verdict_section(heads, runs),
-        "fits": [_fit_section(fit) for fit in FitFolder.finished(out_dir, subject)],
+        "fits": [_fit_section(fit, PAGE_BYTES / len(fits)) for fit in fits],
         "comparisons": [evidence_section(saved) for saved in EvidenceFolder.finished(out_dir, subject)],
         "dcms": [_dcm_section(saved) for saved in DcmFolder.finished(out_dir, subject)],
         "heads": [anatomy_section(head) for head in heads],
         "runs": [preprocessing_section(saved, heads) for saved in runs],
     }
-    return write_page(report_file(out_dir, subject), "subject.html", figures, subject=subject, **sections)
+    path = report_file(out_dir, subject)
+    return write_page(path, "subject.html", figures, subject=subject, summary=subject_verdict(sections), **sections)
 
 
-def _fit_section(fit: FitFolder) -> dict[str, Any]:
+def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
     record = fit.record()
     likelihood = load_likelihood(fit.file("likelihood"))
-    slicer = Slicer(likelihood.grid.mask_image(), read_volume(fit.file("underlay")))
+    slicer = Slicer(likelihood.grid.mask_image(), faceless_underlay(fit, for_slices=True))
     # The user's own contrasts come before those of single conditions.
     summaries = dict(sorted(fit.contrasts().items(), key=lambda item: item[1].Contrast in record.Conditions))
     contrasts = [contrast_section(fit, slicer, label, summary) for label, summary in summaries.items()]
+    evidence = evidence_sections(fit, slicer)
     changes = {summary.Contrast: summary.StrengthChanges for summary in summaries.values() if summary.StrengthChanges}
     runs = []
     notes: dict[str, list[str]] = {}
     for run in record.Runs:
         name = stem_of({key: value for key, value in run.Entities.items() if key not in fit.entities}) or "run"
         design = load_design(fit.folder / run.Design)
-        runs.append(dict(run) | {"name": name, "design": to_picture(plot_design(design))})
+        runs.append(dict(run) | {"name": name, "design": to_picture(plot_design(design))} | _excerpt(fit, run.Entities))
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
     methods = first_level_methods(record, list(summaries.values()))
@@ -76,7 +86,8 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         "title": ", ".join(f"{key} {value}" for key, value in fit.entities.items() if key != "sub"),
         "record": record,
         "contrasts": contrasts,
-        "evidence": evidence_sections(fit, slicer),
+        "evidence": evidence,
+        "viewer": viewer_section(fit, contrasts + evidence, "%", viewer_bytes),
         "runs": runs,
         "notes": notes,
         "extras": paper_figures(fit, "%"),
@@ -85,6 +96,20 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         "convergence": to_picture(plot_convergence(changes)) if changes else None,
         "methods": methods,
         "references": references(methods),
+    }
+
+
+def _excerpt(fit: FitFolder, run: Mapping[str, str]) -> dict[str, Any]:
+    if not fit.has(path := fit.run_file("excerpt", run)):
+        return {"carpet": None, "responses": None}
+    saved = load_display(path, RunExcerpt)
+    motion = saved.displacement if len(saved.displacement) else None
+    peaks = saved.peaks.tolist()
+    return {
+        "carpet": to_picture(
+            plot_carpet(pd.DataFrame(saved.carpet, saved.groups, dtype=float), motion, saved.censored.tolist())
+        ),
+        "responses": to_picture(plot_responses(peaks, saved.adjusted, saved.fitted)) if peaks else None,
     }
 
 
