@@ -39,6 +39,7 @@ from bidsbayes.reports.methods import first_level_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.peaks import peak_section
+from bidsbayes.reports.regional import region_section
 from bidsbayes.reports.verdict import subject_verdict
 from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
 
@@ -155,6 +156,7 @@ def contrast_section(
         "n_clusters": len(clusters),
         "peaks": peak_section(fit, label),
         "joint_peaks": peak_section(fit, label, "joint_peak_table"),
+        "region_table": region_section(fit, label),
     }
 
 
