@@ -26,6 +26,8 @@ from bidsbayes.reports.faceless import faceless_underlay
 # For all of a page's viewers. Its pictures take about 0.2 MB for each contrast besides.
 PAGE_BYTES = 9_000_000
 _SHADES = 32
+# A code that no ladder has.
+_OUTSIDE = 1
 
 
 def viewer_section(
@@ -56,6 +58,7 @@ def viewer_section(
         "anatomy": _packed(anatomy.astype(np.uint8) // 4 * 3, "u1"),
         **_names(saved.anatomical_labels(), grid.positions[order]),
         "unit": unit,
+        "outside": _OUTSIDE,
         "classStep": CLASS_STEP,
         "warm": WARM(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
         "cool": COOL(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
@@ -105,25 +108,24 @@ def _map(saved: ContrastsFolder[Any], label: str, summary: MapSummary, grid: Mas
         return np.asarray(image.dataobj)[grid.mask]
 
     threshold, probability = summary.applied_threshold, summary.Probability
-    if summary.Test == "F":
-        ladder = Ladder.of([threshold], probability, [[values("ppm")]])
-    elif saved.has(path := saved.contrast_file(label, "ladder")):
-        ladder = load_display(path, Ladder)
-    else:
-        # Only the saved classes are known.
-        classes = values("classes")
-        codes = np.where(classes < VoxelClass.UNDECIDED, CLASS_STEP * classes + 1, 0).astype(np.uint8)
-        ladder = Ladder(np.array([threshold]), np.array([probability]), codes[None])
-    own, rung = np.abs(ladder.thresholds - threshold).argmin(), np.abs(ladder.probabilities - probability).argmin()
+    # A contrast may have a mask of its own, inside the fit's.
     if summary.Test == "F":
         main, extra = values("log_bayes_factor"), None
+        analysed = main != 0
+        ladder = Ladder.of([threshold], probability, [[values("ppm")[analysed]]])
     else:
-        main, extra = values("effect"), np.sqrt(values("variance"))
+        main, extra, classes = values("effect"), np.sqrt(values("variance")), values("classes")
+        analysed = classes > 0
+        path = saved.contrast_file(label, "ladder")
+        ladder = load_display(path, Ladder) if saved.has(path) else _single_rung(classes[analysed], summary)
+    codes = np.full((len(ladder.thresholds), grid.size), _OUTSIDE, np.uint8)
+    codes[:, analysed] = ladder.codes
+    own, rung = np.abs(ladder.thresholds - threshold).argmin(), np.abs(ladder.probabilities - probability).argmin()
     # Two digits of a typical error, as far as 16 bits allow.
-    finest = 0.1 if extra is None else np.median(extra) / 10
+    finest = 0.1 if extra is None else np.median(extra[analysed]) / 10
     digits = int(min(np.ceil(-np.log10(finest or 1)), np.floor(np.log10(32767 / (np.abs(main).max() or 1)))))
-    kinds, passed = np.divmod(ladder.codes[own], CLASS_STEP)
-    top = largest_shown(main[(passed > rung) & (kinds < VoxelClass.NEGLIGIBLE)], threshold)
+    kinds, passed = np.divmod(codes[own], CLASS_STEP)
+    top = largest_shown(main[analysed & (passed > rung) & (kinds < VoxelClass.NEGLIGIBLE)], threshold)
     return {
         "name": summary.Contrast,
         "test": summary.Test,
@@ -131,9 +133,15 @@ def _map(saved: ContrastsFolder[Any], label: str, summary: MapSummary, grid: Mas
         "probabilities": ladder.probabilities.tolist(),
         "threshold": int(own),
         "rung": int(rung),
-        "codes": _packed(ladder.codes[:, order], "u1"),
+        "codes": _packed(codes[:, order], "u1"),
         "digits": digits,
         "top": float(f"{top:.2g}"),
         "values": _packed(np.rint(main[order] * 10.0**digits), "<i2"),
         "errors": None if extra is None else _packed(np.rint(np.minimum(extra[order] * 10.0**digits, 65535)), "<u2"),
     }
+
+
+def _single_rung(classes: np.ndarray, summary: MapSummary) -> Ladder:
+    """What results with no ladder can show."""
+    codes = np.where(classes < VoxelClass.UNDECIDED, CLASS_STEP * classes + 1, 0).astype(np.uint8)
+    return Ladder(np.array([summary.applied_threshold]), np.array([summary.Probability]), codes[None])

@@ -11,6 +11,7 @@ from helpers import one
 from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
+from bidsbayes.cli import ppm
 from bidsbayes.cli.app import main
 from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.glm import GlmFit
@@ -159,6 +160,21 @@ def test_pictures_and_tables_remain_with_scripts_off(browser, out):
     assert len(widths) >= 7 and all(widths)
     for part in ("What was found", "With scripts on", "activated", "Convergence", "Penny WD"):
         assert part in text
+
+
+def test_a_contrast_with_its_own_mask_is_blank_outside_it(browser, out, tmp_path, unrendered):
+    out = shutil.copytree(out, tmp_path / "out")
+    (fit,) = FitFolder.finished(out)
+    grid = load_likelihood(fit.file("likelihood")).grid
+    grid.image(grid.positions[:, 0] > 0).to_filename(tmp_path / "right.nii.gz")
+    assert ppm.main([str(out), "--contrast=a=face", f"--mask={tmp_path / 'right.nii.gz'}", "--prior=flat"]) == 0
+    page = Page(browser, out / "sub-01.html")
+    classes = nib.load(fit.contrast_file("a", "classes")).get_fdata()
+    assert page.numbers("counts") == [np.sum(classes == kind) for kind in (1, 2, 3)]
+    assert page["sureness"].text.startswith("Activated")
+    page["x"].send_keys(Keys.CONTROL, "a", Keys.NULL, "-20", Keys.ENTER)
+    assert page["value"].text == "Outside the analysis."
+    browser.get_log("browser")
 
 
 def test_results_with_no_ladder_show_their_saved_classes(browser, out, tmp_path, unrendered):

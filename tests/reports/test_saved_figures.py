@@ -47,7 +47,7 @@ def test_figures_need_no_refit_follow_the_results_and_spare_the_users_files(one_
     assert run(ppm.main, one_run.out, "--effect-threshold=50", "--figures=PDF")[0] == 0
     assert list(folder.glob("*.png")) == [edited] and one(folder, "*contrast-a_slices.pdf")
     assert not nib.load(one(folder, "*contrast-a_desc-thresh*")).get_fdata().any()
-    one_run.participant()
+    one_run.participant(effect_threshold=0.2)
     assert nib.load(one(folder, "*contrast-a_desc-thresh*")).get_fdata().any()
     assert json.loads((folder / "figures.json").read_text())["Format"] == "pdf"
 

@@ -12,6 +12,8 @@ from scipy.ndimage import binary_erosion, binary_fill_holes
 
 from bidsbayes.analyses.subject.run_plan import RunPlan
 from bidsbayes.geometry import Domain
+from bidsbayes.geometry.labels import Labels
+from bidsbayes.glm.peaks import with_names
 from bidsbayes.glm.series import masked_series
 from bidsbayes.glm.time_course import adjusted_and_fitted
 from bidsbayes.inputs.confounds import ConfoundsTable
@@ -23,12 +25,13 @@ _CARPET_VOXELS = 400
 _PEAKS = 3
 
 
-def top_peaks(tables: Mapping[str, Path], grid: Domain) -> dict[str, int]:
+def top_peaks(tables: Mapping[str, Path], grid: Domain, labels: Labels | None) -> dict[str, int]:
     """The places of the first contrasts' best peaks, one for each of the largest clusters, by their titles."""
     found: dict[int, str] = {}
     for name, path in tables.items():
         peaks = load_table(path, text=["class", "region"]).drop_duplicates("cluster")
-        for peak in peaks.sort_values("voxels", ascending=False, kind="stable").head(_PEAKS).to_dict("records"):
+        peaks = peaks.sort_values("voxels", ascending=False, kind="stable").head(_PEAKS)
+        for peak in with_names(peaks, labels).to_dict("records"):
             point = [peak[axis] for axis in "xyz"]
             region = f"{peak['region']} " if isinstance(peak.get("region"), str) else ""
             title = f"{region}({', '.join(f'{mm:z.0f}' for mm in point)}): {peak['class']} in {name}"

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bidsbayes.analyses.dcm.fit import write_fits
 from bidsbayes.analyses.paper_tables import TableStyle, event_peak, stage_labels
 from bidsbayes.analyses.subject.contrasts import Contrast, read_tissues
@@ -20,7 +18,6 @@ from bidsbayes.derivatives.links import address_of
 from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, MapSummary, SourceRun
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.derivatives.store import SavedResult, Stage
-from bidsbayes.geometry import Domain
 from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.glm import VoxelClass
 from bidsbayes.io.dcm_fits import load_fits
@@ -89,34 +86,22 @@ def publish_fit(
         write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
         write_image(stage(fit.file("underlay")), make_underlay(read_volume(first.anatomy or mean_image), grid))
         tissues = read_tissues(first.tissues, grid) if first.tissues else None
-        _stage_excerpts(stage, fit, plan, record, designs, contrasts, grid, tissues)
         if tissues is not None:
             write_image(stage(fit.file("tissues")), grid.image(tissues.T))
             write_json(stage(sidecar_of(fit.file("tissues"))), {"LabelMap": ["GM", "WM", "CSF"], **placement})
         if labels := read_labels(plan.regions):
             stage_labels(stage, fit, labels)
+        labels = labels or anatomical_labels(plan.entities.get("space"))
         for mapped in contrasts:
-            stage_contrast(stage, fit, record, mapped, labels or anatomical_labels(plan.entities.get("space")))
+            stage_contrast(stage, fit, record, mapped, labels)
+        # The user's own contrasts come before those of single conditions.
+        ranked = sorted(contrasts, key=lambda mapped: mapped.contrast.name in record.Conditions)
+        peaks = top_peaks({mapped.contrast.name: Path(mapped.files["peak_table"]) for mapped in ranked}, grid, labels)
+        carpet = carpet_places(grid, tissues)
+        for planned, run, design in zip(plan.runs, record.Runs, designs, strict=True):
+            excerpt = read_excerpt(planned, load_design(design), run.bad_scans.scans, grid, carpet, peaks)
+            save_display(stage(fit.run_file("excerpt", run.Entities)), excerpt)
     return fit.record_file
-
-
-def _stage_excerpts(
-    stage: Stage,
-    fit: FitFolder,
-    plan: FitPlan,
-    record: FitRecord,
-    designs: Sequence[Path],
-    contrasts: Sequence[MappedContrast],
-    grid: Domain,
-    tissues: np.ndarray | None,
-) -> None:
-    """The peaks of the user's own contrasts come before those of single conditions."""
-    ranked = sorted(contrasts, key=lambda mapped: mapped.contrast.name in record.Conditions)
-    peaks = top_peaks({mapped.contrast.name: Path(mapped.files["peak_table"]) for mapped in ranked}, grid)
-    carpet = carpet_places(grid, tissues)
-    for run, fitted, design in zip(plan.runs, record.Runs, designs, strict=True):
-        excerpt = read_excerpt(run, load_design(design), fitted.bad_scans.scans, grid, carpet, peaks)
-        save_display(stage(fit.run_file("excerpt", fitted.Entities)), excerpt)
 
 
 def _fit_record(

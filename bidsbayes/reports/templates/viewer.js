@@ -211,8 +211,9 @@ class Viewer {
     });
     this.part("chosen").value = map.probabilities[this.rung];
     this.part("region").value = place < 0 ? "" : data.names[this.regions[place]];
-    this.part("value").value = place < 0 ? "Outside the analysis." : this.valueAt(place);
-    this.part("sureness").value = place < 0 ? "" : this.surenessAt(place);
+    const isOutside = place < 0 || this.codes[place] === data.outside;
+    this.part("value").value = isOutside ? "Outside the analysis." : this.valueAt(place);
+    this.part("sureness").value = isOutside ? "" : this.surenessAt(place);
 
     const counts = [0, 0, 0, 0];
     for (const code of this.codes) counts[this.classOf(code)]++;
