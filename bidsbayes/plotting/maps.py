@@ -43,7 +43,7 @@ def decided_row(effect: Nifti1Image, classes: np.ndarray, threshold: float, prob
     negligible = classes == VoxelClass.NEGLIGIBLE
     highest = largest_shown(values[decided], threshold)
     above, below = f"above {threshold:.3g}{unit} (orange)", f"below {-threshold:z.3g}{unit} (blue)"
-    shown = f"{above}, {below} or between them (green)" if negligible.any() else f"{above} or {below}"
+    shown = f"{above}, {below} or between them (hatched)" if negligible.any() else f"{above} or {below}"
     return Row(
         f"Effect {shown}, with probability {probability:g}",
         Nifti1Image(np.where(decided, values, np.nan), effect.affine),

@@ -45,8 +45,8 @@ def plot_ppm(
     ----------
     result : ContrastMaps, RegionalMaps, AnyEffect, Nifti1Image or path
         A subject's or a group's contrast, or the path of its saved ``stat-effect`` map, shows its effect where it is
-        activated (orange) or deactivated (blue), and where it is negligible (green). A regional result, an F contrast
-        or a saved ``stat-ppm`` map shows the probability where that passes.
+        activated (orange) or deactivated (blue), and where it is negligible (hatched). A regional result, an F
+        contrast or a saved ``stat-ppm`` map shows the probability where that passes.
     threshold : float, optional
         The size of effect that matters, in the data's units (default: zero). An F contrast has none, and a saved map
         has its own.

@@ -20,7 +20,7 @@ from nibabel import Nifti1Image
 from nibabel.affines import apply_affine, voxel_sizes
 
 from bidsbayes.geometry import Domain
-from bidsbayes.plotting.style import NEGLIGIBLE, NEGLIGIBLE_OPACITY, WIDTH_INCHES, drawing
+from bidsbayes.plotting.style import NEGLIGIBLE, WIDTH_INCHES, drawing, hatched
 
 N_SLICES = 7
 _STRIP_SHARE = 0.9
@@ -113,7 +113,7 @@ class Slicer:
         pixels = np.dstack([anatomy, anatomy, anatomy, np.full_like(anatomy, 255)])
         if row.negligible is not None:
             tinted = strip_of(row.negligible) > 0
-            pixels[tinted] += NEGLIGIBLE_OPACITY * (255 * np.array(to_rgba(NEGLIGIBLE)) - pixels[tinted])
+            pixels[tinted] += hatched(tinted)[tinted, None] * (255 * np.array(to_rgba(NEGLIGIBLE)) - pixels[tinted])
         values = strip_of(row.image)
         shown = ~np.isnan(values)
         pixels[shown] = colormaps.get_cmap(row.colours)(Normalize(*row.limits)(values[shown]), bytes=True)

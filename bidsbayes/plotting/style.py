@@ -18,8 +18,9 @@ GREY = "#9aa1a9"
 ORANGE = "#d55e00"
 WARM = LinearSegmentedColormap.from_list("warm", [ORANGE, "#f5a800", "#fff04d"])
 COOL = LinearSegmentedColormap.from_list("cool", ["#0050c8", "#3d9df0", "#9be0ff"])
-NEGLIGIBLE = "#009e73"
-NEGLIGIBLE_OPACITY = 0.5
+# Green looks grey to some readers, so it is also hatched: its opacity takes these values along successive diagonals.
+NEGLIGIBLE = "#006b4e"
+HATCHING = (0.9, 0.3, 0.3, 0.3)
 WIDTH_INCHES = 10.0
 # An estimate is drawn in colour from this posterior probability.
 SURE = 0.95
@@ -32,6 +33,11 @@ def drawing() -> Iterator[None]:
         # A label in a script that the figures' font lacks is still right in the page's own text.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
+
+
+def hatched(selected: np.ndarray) -> np.ndarray:
+    """The opacity of the negligible class's colour, for a 2D mask of pixels."""
+    return selected * np.array(HATCHING)[np.indices(selected.shape).sum(axis=0) % len(HATCHING)]
 
 
 def shortened(name: str, longest: int = 30) -> str:

@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from nibabel import Nifti1Image
@@ -18,7 +18,7 @@ from scipy.ndimage import gaussian_filter
 
 from bidsbayes.inputs.errors import UsageError, suggest
 from bidsbayes.plotting.slices import Row, Slicer
-from bidsbayes.plotting.style import NEGLIGIBLE, NEGLIGIBLE_OPACITY, drawing
+from bidsbayes.plotting.style import NEGLIGIBLE, drawing, hatched
 
 View = Literal["axial", "coronal", "sagittal", "ortho", "glass"]
 MAX_CUTS = 60
@@ -27,6 +27,8 @@ _AXES = {"sagittal": 0, "coronal": 1, "axial": 2}
 _WIDTH_INCHES = 7.2
 _TALLEST_INCHES = 2.0
 _PANELS_ACROSS = 7
+# Along a voxel's side.
+_HATCH_PIXELS = 3
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def _lay_out(panels: Sequence[_Panel], row: Row, *, is_glass: bool = False) -> F
     bar.tick_params(labelsize=7.5, length=2, pad=1)
     bar.set_xlabel(row.quantity, fontsize=7.5, labelpad=1)
     if any(panel.negligible is not None and panel.negligible.any() for panel in panels):
-        swatch = Patch(facecolor=NEGLIGIBLE, alpha=NEGLIGIBLE_OPACITY, label="Negligible")
+        swatch = Patch(facecolor=(NEGLIGIBLE, 0.3), hatch="//////", hatchcolor=NEGLIGIBLE, label="Negligible")
         figure.legend(
             handles=[swatch], loc="center left", bbox_to_anchor=(0.7, 0.4 / height), frameon=False, fontsize=7.5
         )
@@ -184,6 +186,6 @@ def _draw_panel(axes: Axes, panel: _Panel, row: Row, extent: tuple[float, ...], 
         axes.imshow(panel.anatomy.T, "gray", vmin=0, vmax=330, interpolation="bilinear", **place)
     axes.imshow(panel.values.T, row.colours, Normalize(*row.limits), interpolation="none", label=row.title, **place)
     if panel.negligible is not None:
-        shown = np.where(panel.negligible, 1, np.nan).T
-        tint = ListedColormap([NEGLIGIBLE])
-        axes.imshow(shown, tint, alpha=NEGLIGIBLE_OPACITY, interpolation="none", label="Negligible", **place)
+        opacity = hatched(np.kron(panel.negligible.T, np.ones((_HATCH_PIXELS,) * 2))[::-1])[::-1]
+        tint = np.dstack([np.broadcast_to(to_rgb(NEGLIGIBLE), (*opacity.shape, 3)), opacity])
+        axes.imshow(tint, interpolation="none", label="Negligible", **place)

@@ -20,7 +20,7 @@ from bidsbayes.glm.ladder import CLASS_STEP, Ladder
 from bidsbayes.io.displays import load_display
 from bidsbayes.io.images import read_volume
 from bidsbayes.plotting.maps import largest_shown
-from bidsbayes.plotting.style import COOL, NEGLIGIBLE, NEGLIGIBLE_OPACITY, WARM
+from bidsbayes.plotting.style import COOL, HATCHING, NEGLIGIBLE, WARM
 from bidsbayes.reports.faceless import faceless_underlay
 
 # For all of a page's viewers. Its pictures take about 0.2 MB for each contrast besides.
@@ -63,7 +63,7 @@ def viewer_section(
         "warm": WARM(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
         "cool": COOL(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
         "tint": [round(255 * share) for share in to_rgb(NEGLIGIBLE)],
-        "tintOpacity": NEGLIGIBLE_OPACITY,
+        "hatching": HATCHING,
         "maps": [],
     }
     labels = {summary.Contrast: label for label, summary in saved.contrasts(None).items()}

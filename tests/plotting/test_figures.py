@@ -80,7 +80,7 @@ def test_views_cut_where_they_are_asked_to_and_show_what_is_negligible(group):
     classes = maps.classes(0.9).get_fdata()
     for index, effect, tint in zip((1, 5, 10), images[1::3], images[2::3], strict=True):
         assert np.array_equal(~effect.get_array().mask, classes[index].T < 3)
-        assert np.array_equal(~tint.get_array().mask, classes[index].T == 3)
+        assert np.array_equal(tint.get_array()[::3, ::3, 3] > 0, classes[index].T == 3)
     assert (classes[5] == 3).any() and figure.legends and not plot_ppm(maps, 0.9, negligible=False).legends
     labels = [text.get_text() for text in plot_ppm(maps, view="ortho", cuts=(3, 6, 9)).axes[0].texts]
     assert {"x = 3", "y = 6", "z = 9"} <= set(labels)

@@ -146,7 +146,7 @@ class Viewer {
   }
 
   drawPlane(canvas, axis) {
-    const { shape, zoom, tint, tintOpacity } = this.data;
+    const { shape, zoom, tint, hatching } = this.data;
     const [across, up] = PLANES[axis];
     const fineShape = shape.map((length, side) => length * zoom[side]);
     const image = new ImageData(fineShape[across], fineShape[up]);
@@ -166,7 +166,8 @@ class Viewer {
         if (kind === ACTIVATED || kind === DEACTIVATED) {
           colour = this.shade(kind, this.map.values[place] / 10 ** this.map.digits);
         } else if (kind === NEGLIGIBLE && tinted) {
-          colour = tint.map((share) => grey + tintOpacity * (share - grey));
+          const opacity = hatching[(row + column) % hatching.length];
+          colour = tint.map((share) => grey + opacity * (share - grey));
         }
         image.data.set(colour, pixel);
         image.data[pixel + 3] = 255;
