@@ -20,7 +20,7 @@ WARM = LinearSegmentedColormap.from_list("warm", [ORANGE, "#f5a800", "#fff04d"])
 COOL = LinearSegmentedColormap.from_list("cool", ["#0050c8", "#3d9df0", "#9be0ff"])
 # Green looks grey to some readers, so it is also hatched: its opacity takes these values along successive diagonals.
 NEGLIGIBLE = "#006b4e"
-HATCHING = (0.9, 0.3, 0.3, 0.3)
+HATCHING = (0.85, 0.2, 0.2, 0.2)
 WIDTH_INCHES = 10.0
 # An estimate is drawn in colour from this posterior probability.
 SURE = 0.95

@@ -165,7 +165,7 @@ def _lay_out(panels: Sequence[_Panel], row: Row, *, is_glass: bool = False) -> F
     bar.tick_params(labelsize=7.5, length=2, pad=1)
     bar.set_xlabel(row.quantity, fontsize=7.5, labelpad=1)
     if any(panel.negligible is not None and panel.negligible.any() for panel in panels):
-        swatch = Patch(facecolor=(NEGLIGIBLE, 0.3), hatch="//////", hatchcolor=NEGLIGIBLE, label="Negligible")
+        swatch = Patch(facecolor=(NEGLIGIBLE, 0.2), hatch="//////", edgecolor=NEGLIGIBLE, label="Negligible")
         figure.legend(
             handles=[swatch], loc="center left", bbox_to_anchor=(0.7, 0.4 / height), frameon=False, fontsize=7.5
         )

@@ -78,7 +78,11 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
     for run in record.Runs:
         name = stem_of({key: value for key, value in run.Entities.items() if key not in fit.entities}) or "run"
         design = load_design(fit.folder / run.Design)
-        runs.append(dict(run) | {"name": name, "design": to_picture(plot_design(design))} | _excerpt(fit, run.Entities))
+        runs.append(
+            dict(run)
+            | {"name": name, "design": to_picture(plot_design(design))}
+            | _excerpt(fit, run.Entities, is_first=not runs)
+        )
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
     methods = first_level_methods(record, list(summaries.values()))
@@ -100,7 +104,8 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
     }
 
 
-def _excerpt(fit: FitFolder, run: Mapping[str, str]) -> dict[str, Any]:
+def _excerpt(fit: FitFolder, run: Mapping[str, str], *, is_first: bool) -> dict[str, Any]:
+    """Each run's carpet, and the first one's responses."""
     if not fit.has(path := fit.run_file("excerpt", run)):
         return {"carpet": None, "responses": None}
     saved = load_display(path, RunExcerpt)
@@ -110,7 +115,7 @@ def _excerpt(fit: FitFolder, run: Mapping[str, str]) -> dict[str, Any]:
         "carpet": to_picture(
             plot_carpet(pd.DataFrame(saved.carpet, saved.groups, dtype=float), motion, saved.censored.tolist())
         ),
-        "responses": to_picture(plot_responses(peaks, saved.adjusted, saved.fitted)) if peaks else None,
+        "responses": to_picture(plot_responses(peaks, saved.adjusted, saved.fitted)) if peaks and is_first else None,
     }
 
 
