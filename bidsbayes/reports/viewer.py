@@ -129,6 +129,9 @@ def _map(saved: ContrastsFolder[Any], label: str, summary: MapSummary, grid: Mas
     return {
         "name": summary.Contrast,
         "test": summary.Test,
+        "note": f"The response to one event peaks at {summary.EventPeak:.2g} of the effect."
+        if summary.EventPeak
+        else "",
         "thresholds": [f"{size:.3g}" for size in ladder.thresholds],
         "probabilities": ladder.probabilities.tolist(),
         "threshold": int(own),

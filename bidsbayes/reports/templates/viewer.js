@@ -116,6 +116,7 @@ class Viewer {
     probability.max = map.probabilities.length - 1;
     probability.value = map.rung;
     probability.disabled = map.probabilities.length < 2;
+    this.part("note").value = map.note;
     this.drawKey();
   }
 
