@@ -9,7 +9,9 @@ import numpy as np
 from bidsbayes.analyses.paper_tables import TableStyle
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
+from bidsbayes.glm.ladder import ladder_of
 from bidsbayes.inputs.model import MapSettings
+from bidsbayes.io.displays import save_display
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import write_image
 from bidsbayes.spatial import MapPosterior
@@ -51,6 +53,7 @@ def write_maps(
     }
     for kind, image in images.items():
         write_image(path_of(kind), image)
+    save_display(path_of("ladder"), ladder_of(maps, *rule))
     write_table(path_of("clusters"), maps.clusters(*rule))
     write_table(path_of("peak_table"), style.applied(maps.peaks(*rule)))
     write_table(path_of("joint_peak_table"), style.applied(maps.peaks(*rule, joint=True)))

@@ -162,6 +162,7 @@ class ContrastOutputSpec(TraitedSpec):
     clusters_file = File(exists=True)
     peak_table_file = File(exists=True)
     joint_peak_table_file = File(exists=True)
+    ladder_file = File(exists=True, desc="the classes at several thresholds and probabilities, for the report")
     region_table_file = File(exists=True, desc="with regions")
     places_file = File(exists=True, desc="with a mask or regions")
     t_file = File(exists=True)

@@ -9,6 +9,7 @@ from typing import Any
 from bidsbayes.analyses.dcm.fit import write_fits
 from bidsbayes.analyses.paper_tables import TableStyle, event_peak, stage_labels
 from bidsbayes.analyses.subject.contrasts import Contrast, read_tissues
+from bidsbayes.analyses.subject.excerpts import carpet_places, read_excerpt, top_peaks
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.sources import Snapshot, likelihood_fingerprint, plan_fingerprint
 from bidsbayes.anat.underlay import make_underlay
@@ -20,6 +21,8 @@ from bidsbayes.derivatives.store import SavedResult, Stage
 from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.glm import VoxelClass
 from bidsbayes.io.dcm_fits import load_fits
+from bidsbayes.io.designs import load_design
+from bidsbayes.io.displays import save_display
 from bidsbayes.io.files import load_table, write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
@@ -82,13 +85,22 @@ def publish_fit(
         write_image(stage(fit.file("mask")), mask)
         write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
         write_image(stage(fit.file("underlay")), make_underlay(read_volume(first.anatomy or mean_image), grid))
-        if first.tissues:
-            write_image(stage(fit.file("tissues")), grid.image(read_tissues(first.tissues, grid).T))
+        tissues = read_tissues(first.tissues, grid) if first.tissues else None
+        if tissues is not None:
+            write_image(stage(fit.file("tissues")), grid.image(tissues.T))
             write_json(stage(sidecar_of(fit.file("tissues"))), {"LabelMap": ["GM", "WM", "CSF"], **placement})
         if labels := read_labels(plan.regions):
             stage_labels(stage, fit, labels)
+        labels = labels or anatomical_labels(plan.entities.get("space"))
         for mapped in contrasts:
-            stage_contrast(stage, fit, record, mapped, labels or anatomical_labels(plan.entities.get("space")))
+            stage_contrast(stage, fit, record, mapped, labels)
+        # The user's own contrasts come before those of single conditions.
+        ranked = sorted(contrasts, key=lambda mapped: mapped.contrast.name in record.Conditions)
+        peaks = top_peaks({mapped.contrast.name: Path(mapped.files["peak_table"]) for mapped in ranked}, grid, labels)
+        carpet = carpet_places(grid, tissues)
+        for planned, run, design in zip(plan.runs, record.Runs, designs, strict=True):
+            excerpt = read_excerpt(planned, load_design(design), run.bad_scans.scans, grid, carpet, peaks)
+            save_display(stage(fit.run_file("excerpt", run.Entities)), excerpt)
     return fit.record_file
 
 
