@@ -111,3 +111,11 @@ def pristine_cohort(tmp_path_factory):
         blank_figures(patch)
         assert main([str(root / "study"), str(root / "results"), "participant", *options]) == 0
     return root
+
+
+@pytest.fixture
+def tiny(tmp_path, capsys, unrendered):
+    """An empty study, to which a test adds the runs that it needs."""
+    from tiny_study import TinyStudy
+
+    return TinyStudy(tmp_path, capsys)

@@ -163,6 +163,7 @@ class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, Ru
     scope = "at the participant level"
 
     contrast: Expressions = Field(default_factory=dict)
+    rename_condition: Expressions = Field(default_factory=dict)
     use_t2w: bool = False
 
     def _check(self) -> None:

@@ -10,16 +10,19 @@ from bidsbayes.analyses.configuration import (
     ParticipantConfiguration,
     StudyConfiguration,
 )
-from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.exclusions import excluded_names
 from bidsbayes.inputs.model import DatasetSettings, RunModel, RunSettings
 from bidsbayes.inputs.text import read_json
-from bidsbayes.io.runs import NATIVE, Selection
+from bidsbayes.io.names import NATIVE
+from bidsbayes.io.runs import Selection
 from bidsbayes.statsmodel import StatsModel, flag_model, read_stats_model
-from bidsbayes.statsmodel.flags import group_flag_model
+from bidsbayes.statsmodel.flags import group_flag_model, with_renamed_conditions
 
 # The flags whose settings have other names in a model.
 _GROUP_FLAGS = {"contrast": "inputs", "group_contrast": "group_contrasts", "visit_contrast": "visit_contrasts"}
+# The entries of fMRIPrep's filter files.
+_FILTERED = ("bold", "t1w", "t2w", "flair", "fmap", "sbref", "roi", "pet", "asl", "dwi")
 
 
 def _read(paths: Sequence[Path]) -> list[StatsModel]:
@@ -31,6 +34,10 @@ def _read(paths: Sequence[Path]) -> list[StatsModel]:
 
 def first_level_models(configuration: ParticipantConfiguration) -> list[StatsModel]:
     """The models to fit to each subject."""
+    return [with_renamed_conditions(model, configuration.rename_condition) for model in _given_models(configuration)]
+
+
+def _given_models(configuration: ParticipantConfiguration) -> list[StatsModel]:
     settings = configuration.given(RunSettings)
     if configuration.model:
         return [model.replacing(model.run.with_settings(settings)) for model in _read(configuration.model)]
@@ -42,7 +49,7 @@ def first_level_models(configuration: ParticipantConfiguration) -> list[StatsMod
 
 def _query(configuration: StudyConfiguration) -> dict[str, Any]:
     """The flags that choose runs, as a model's ``Input``."""
-    query = bold_filter(configuration)
+    query = dict(read_filters(configuration.bids_filter_file).get("bold", {}))
     if configuration.task:
         query["task"] = [label.removeprefix("task-") for label in configuration.task]
     if configuration.session_label:
@@ -88,15 +95,20 @@ def selection_of(configuration: StudyConfiguration, models: Sequence[StatsModel]
         sessions=configuration.session_label,
         tasks=configuration.task,
         space=configuration.space,
-        queries=[query for query in (*inputs[:1], bold_filter(configuration)) if query],
+        model_input=inputs[0] if inputs else {},
+        filters=read_filters(configuration.bids_filter_file),
         excluded=excluded_names(configuration.exclude),
     )
 
 
-def bold_filter(configuration: StudyConfiguration) -> dict[str, Any]:
-    """The query of ``--bids-filter-file`` for BOLD images."""
-    path = configuration.bids_filter_file
-    query = read_json(path).get("bold") if path else {}
-    if not isinstance(query, dict):
-        raise InputError(f'{path} has no "bold" filter. Write it like {{"bold": {{"run": [1, 2]}}}}.')
-    return query
+def read_filters(path: Path | None) -> dict[str, dict[str, Any]]:
+    """The query of ``--bids-filter-file`` for each kind of image. As for fMRIPrep, any kind may be missing."""
+    entries = {kind.lower(): query for kind, query in read_json(path).items()} if path else {}
+    for kind, query in entries.items():
+        is_known = kind in _FILTERED
+        if (is_known and not isinstance(query, dict)) or (not is_known and "bold" not in entries):
+            raise InputError(
+                f"{path}: '{kind}' is not a filter for a kind of image. Write the file like "
+                f'{{"bold": {{"run": [1, 2]}}}}. {suggest(kind, _FILTERED)}'
+            )
+    return {kind: query for kind, query in entries.items() if kind in _FILTERED}

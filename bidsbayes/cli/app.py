@@ -49,7 +49,7 @@ def build_parser() -> Parser:
     add_list(data, "--task", metavar="LABEL", help="tasks (default: all that have events)")
     data.add_argument("--space", help="needed if there are several: MNI152NLin2009cAsym:res-2, T1w, native, ...")
     data.add_argument(
-        "--bids-filter-file", type=Path, metavar="FILE", help='fMRIPrep-style JSON; its "bold" filter is used'
+        "--bids-filter-file", type=Path, metavar="FILE", help='fMRIPrep-style JSON; "bold", "t1w" and "t2w" count'
     )
 
     raw = parser.add_argument_group("raw studies, which are segmented and normalised to --space")
@@ -67,6 +67,13 @@ def build_parser() -> Parser:
         help="a BIDS Stats Model, in place of the flags for designs; several are compared",
     )
     model.add_argument("--condition-column", metavar="COLUMN", help="of the events (default: trial_type)")
+    model.add_argument(
+        "--rename-condition",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="read one trial type as another, such as 'Face=face'; may be repeated",
+    )
     add_list(
         model,
         "--confounds",

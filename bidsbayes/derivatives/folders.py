@@ -105,7 +105,11 @@ class FitFolder(ContrastsFolder[FitRecord]):
         return set(self.named_files((outputs.T_CONTRAST | outputs.F_CONTRAST).values(), contrast=labels))
 
     def _run_entities(self, run: Mapping[str, str]) -> Mapping[str, str]:
-        return {**run, **{key: value for key, value in self.entities.items() if key == "model"}}
+        marks = {key: value for key, value in self.entities.items() if key == "model"}
+        # A run of a fit of several tasks may be in its own task's fit too.
+        if run.get("task") != self.entities.get("task"):
+            marks["fit"] = self.entities["task"]
+        return {**run, **marks}
 
     def _labels(self) -> dict[str, Sequence[str]]:
         return {"contrast": list(self.contrasts(None))}

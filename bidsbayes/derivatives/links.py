@@ -8,7 +8,7 @@ from pathlib import Path
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import staged, write_json
-from bidsbayes.io.names import POOLED_ENTITIES, entities_of, suffix_of
+from bidsbayes.io.names import POOLED_ENTITIES, entities_of, suffix_of, tasks_in
 
 DESCRIPTION = "dataset_description.json"
 _LOCATIONS = "logs/inputs.json"
@@ -73,13 +73,15 @@ def nearby_files(sources: Mapping[str, Path], entities: Mapping[str, str]) -> li
     """The addresses of the BOLD images and events that could be part of a result with these entities."""
     session = f"ses-{entities['ses']}/" if "ses" in entities else "**/"
     pattern = f"sub-{entities['sub']}/{session}func/sub-*"
-    own = {key: value for key, value in entities.items() if key not in (*POOLED_ENTITIES, "desc", "model")}
+    own = {key: value for key, value in entities.items() if key not in (*POOLED_ENTITIES, "desc", "model", "task")}
+    tasks = tasks_in(entities.get("task", ""))
     found = []
     for name, root in sources.items():
         # Runs that we preprocessed ourselves are counted as the raw ones.
         for path in sorted(root.glob(pattern)) if name else ():
             named = entities_of(path)
             is_part = all(named.get(key, value) == value for key, value in own.items())
+            is_part &= named.get("task", "") in tasks
             if is_part and suffix_of(path) in _OF_RUNS and named.get("desc", "preproc") == "preproc":
                 found.append(address_of(path, {name: root}))
     return found

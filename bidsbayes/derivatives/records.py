@@ -119,10 +119,11 @@ class SourceRun(Stored):
 
 
 class LeftOutRun(Stored):
-    """A run that the study has, and that was not fitted."""
+    """A run of the subject that was not fitted, or a ``Contrast`` that could not be made."""
 
     Entities: dict[str, str]
     Reason: str
+    Contrast: str | None = None
 
 
 class SubjectRecord[Run: SourceRun](Record):

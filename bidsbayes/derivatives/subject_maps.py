@@ -1,7 +1,7 @@
 """Finding subjects' effect and variance maps: our own, or those of FitLins, nilearn and the like."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from bidsbayes.derivatives.output_folder import holds_our_results
 from bidsbayes.derivatives.records import SubjectRecord
 from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.inputs.errors import InputError, listing
-from bidsbayes.io.names import POOLED_ENTITIES, entities_of, stem_of
+from bidsbayes.io.names import POOLED_ENTITIES, describes, entities_of, stem_of
 from bidsbayes.statsmodel.modulators import ModulatorSds
+
+_COUNTED = "its map is of the same scans as others, which are used"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class SavedMaps:
     nodes : for each contrast, the nodes whose result it is, with the names that it has there
     modulator_sds, effects : the modulators' sds; the conditions and modulators that each contrast is of
     totals : if the maps are models' log evidences, those of the whole volume
+    left_out : the entities of each run or map of this task that is not in it, and why
     result, record : where our own results are, and what they were made from
     """
 
@@ -50,6 +53,7 @@ class SavedMaps:
     modulator_sds: ModulatorSds = field(default_factory=dict)
     effects: Mapping[str, set[str]] = field(default_factory=dict)
     totals: Mapping[str, float] = field(default_factory=dict)
+    left_out: tuple[tuple[Mapping[str, str], str], ...] = ()
     result: SavedResult[Any] | None = None
     record: SubjectRecord[Any] | None = field(default=None, repr=False)
 
@@ -124,8 +128,10 @@ def _foreign_evidence(root: Path) -> list[SavedMaps]:
                 stem_of({k: v for k, v in entities.items() if k not in ("model", "stat", "desc")}), {}
             )
             if (first := maps.setdefault(entities["model"], [(path, None)])[0][0]) != path:
-                raise InputError(f"{first} and {path} are versions of one map. Keep one.")
-    return [SavedMaps(entities_of(stem), (SavedRun(entities_of(stem)),), maps) for stem, maps in found.items()]
+                raise InputError(f"{first} and {path} are versions of one map. Give the folder that holds just one.")
+    return _each_scan_once(
+        [SavedMaps(entities_of(stem), (SavedRun(entities_of(stem)),), maps) for stem, maps in found.items()]
+    )
 
 
 def saved_maps(fit: FitFolder) -> SavedMaps:
@@ -160,27 +166,55 @@ def saved_maps(fit: FitFolder) -> SavedMaps:
 
 
 def _foreign_maps(root: Path) -> list[SavedMaps]:
-    """A subject's pooled map is used if there is one, and otherwise those of its runs."""
-    found: dict[tuple[str, str], list[Path]] = {}
+    """The maps of one session, task and contrast are the parts of one result."""
+    singles: dict[str, SavedMaps] = {}
     for path in sorted(root.rglob("sub-*_stat-effect_*statmap.nii*")):
-        entities = entities_of(path)
-        if "contrast" in entities and "derivatives" not in path.relative_to(root).parts:
-            shared = {
-                key: value
-                for key, value in entities.items()
-                if key not in (*POOLED_ENTITIES, "contrast", "stat", "desc")
-            }
-            found.setdefault((stem_of(shared), entities["contrast"]), []).append(path)
-    saved = []
-    for (stem, contrast), paths in found.items():
-        paths = [path for path in paths if "run" not in entities_of(path)] or paths
-        if len({tuple(entities_of(path).get(key) for key in POOLED_ENTITIES) for path in paths}) < len(paths):
+        named = entities_of(path)
+        if "contrast" not in named or "derivatives" in path.relative_to(root).parts:
+            continue
+        entities = {key: value for key, value in named.items() if key not in ("stat", "desc")}
+        variance = path.with_name(path.name.replace("_stat-effect_", "_stat-variance_"))
+        maps = {named["contrast"]: [(path, variance if variance.exists(follow_symlinks=False) else None)]}
+        single = SavedMaps(entities, (SavedRun(named),), maps)
+        if (first := singles.setdefault(stem_of(entities), single)) is not single:
+            twins = [first.maps[named["contrast"]][0][0], path]
             raise InputError(
-                f"{listing(paths, 4)} are versions of one map. Give the folder that holds just one of them."
+                f"{listing(twins)} are versions of one map. Give --derivatives the folder that holds just one of them."
             )
-        variances = [path.with_name(path.name.replace("_stat-effect_", "_stat-variance_")) for path in paths]
-        parts = [(path, other if other.exists() else None) for path, other in zip(paths, variances, strict=True)]
-        saved.append(
-            SavedMaps(entities_of(stem), tuple(SavedRun(entities_of(path)) for path in paths), {contrast: parts})
+    results: dict[tuple[str, str], list[SavedMaps]] = {}
+    for single in _each_scan_once(list(singles.values())):
+        shared = {key: value for key, value in single.entities.items() if key not in (*POOLED_ENTITIES, "contrast")}
+        results.setdefault((stem_of(shared), single.entities["contrast"]), []).append(single)
+    return [
+        SavedMaps(
+            entities_of(stem),
+            tuple(part.runs[0] for part in parts),
+            {contrast: [part.maps[contrast][0] for part in parts]},
+            left_out=tuple(omission for part in parts for omission in part.left_out),
         )
-    return saved
+        for (stem, contrast), parts in results.items()
+    ]
+
+
+def _each_scan_once(found: Sequence[SavedMaps]) -> list[SavedMaps]:
+    """FitLins saves the same scans' maps for each run, each session and the subject. Only one level may count.
+
+    Sessions' maps are used rather than their pool, since visits can then be chosen and contrasted. Within a session,
+    the pool of its runs is used rather than the runs.
+    """
+    families: dict[str, list[SavedMaps]] = {}
+    for saved in found:
+        shared = {key: value for key, value in saved.entities.items() if key not in (*POOLED_ENTITIES, "ses")}
+        families.setdefault(stem_of(shared), []).append(saved)
+    used = []
+    for family in families.values():
+        sessions = [saved for saved in family if "ses" in saved.entities] or family
+        pools = [saved.entities for saved in sessions if "run" not in saved.entities]
+        kept = [
+            saved
+            for saved in sessions
+            if not any(pool != saved.entities and describes(pool, saved.entities) for pool in pools)
+        ]
+        twice = [saved.entities for saved in family if saved not in kept]
+        used += [replace(kept[0], left_out=tuple((entities, _COUNTED) for entities in twice)), *kept[1:]]
+    return used

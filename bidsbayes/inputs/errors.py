@@ -1,9 +1,13 @@
 """Errors that a user can mend. The command line prints their message alone, and exits with their code."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+
+_NAMED_FILE = re.compile(r"(?<!\S)\S*sub-\S+")
+_MOST_PLACES = 6
 
 
 class InputError(ValueError):
@@ -81,14 +85,31 @@ class SubjectsFailedError(InputError):
             f"{len(failures)} of {len(failures) + n_others} subjects {verb}.",
             f"{'subject':{width}}  code  reason",
         ]
-        for label, failure in sorted(failures.items()):
-            lines += [
-                f"{'sub-' + label:{width}}  {failure.exit_code:<4}  {line}" for line in failure.message.splitlines()
-            ]
+        for (label, line), *others in _by_cause(failures):
+            lines.append(f"{'sub-' + label:{width}}  {failures[label].exit_code:<4}  {line}")
+            if others:
+                lines.append(f"{'':{width + 8}}The same holds for {_places(others)}.")
         super().__init__("\n".join(lines))
         self.failures = dict(failures)
         self.finished = list(finished)
         self.exit_code = failures[min(failures)].exit_code
+
+
+def _by_cause(failures: Mapping[str, Failure]) -> list[list[tuple[str, str]]]:
+    """Each subject's label with each line of its message. Lines that differ only in their files are one cause."""
+    causes: dict[str, list[tuple[str, str]]] = {}
+    for label, failure in sorted(failures.items()):
+        for line in failure.message.splitlines():
+            causes.setdefault(_NAMED_FILE.sub("", line), []).append((label, line))
+    return list(causes.values())
+
+
+def _places(faults: Sequence[tuple[str, str]]) -> str:
+    """The files or runs that some lines are about or, if those are many, all of their subjects."""
+    if len(faults) > _MOST_PLACES:
+        return f"{len(faults)} more, in {', '.join(dict.fromkeys(f'sub-{label}' for label, _ in faults))}"
+    named = ((label, _NAMED_FILE.search(line)) for label, line in faults)
+    return listing(found[0].rpartition("/")[2].rstrip(".,:") if found else f"sub-{label}" for label, found in named)
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
@@ -96,6 +117,11 @@ def listing(names: Iterable[object], most: int = 20) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return (", ".join(shown[:most]) or "none") + rest
+
+
+def without_paths(message: str) -> str:
+    """A message whose files have only their names, for results that may be shared."""
+    return re.sub(r"(?<!\S)/\S*/", "", message)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,15 +3,16 @@
 Folders are listed as they are needed. An index of a thousand subjects' derivatives would take minutes to build.
 """
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bidsbayes.inputs.errors import InputError, InvalidDatasetError, MissingInputError, UsageError, listing, suggest
+from bidsbayes.inputs.errors import InputError, InvalidDatasetError, MissingInputError, UsageError, suggest
 from bidsbayes.inputs.tables import read_table
 from bidsbayes.inputs.text import read_json
-from bidsbayes.io.names import describes, entities_of, suffix_of
+from bidsbayes.io.names import GRID_ENTITIES, LONG_ENTITIES, describes, entities_of, space_of, suffix_of
 from bidsbayes.statsmodel.variables import same_label
 
 IMAGE_EXTENSIONS = (".nii", ".nii.gz")
@@ -19,16 +20,25 @@ Query = Mapping[str, Any]
 
 
 def list_subjects(root: Path) -> list[str]:
-    """The labels of a data set's subject folders. Refuses a folder that is no BIDS data set."""
+    """The labels of a folder's subject folders."""
     if not root.is_dir():
         raise MissingInputError(f"{root} does not exist, or is not a folder. Check the path.")
-    if not (root / "dataset_description.json").is_file():
-        raise InvalidDatasetError(
-            f"{root} has no dataset_description.json. Give the top folder of a BIDS data set, which holds that "
-            "file and the sub-* folders."
+    return sorted(path.name.removeprefix("sub-") for path in root.glob("sub-*/"))
+
+
+def read_description(root: Path) -> dict[str, Any]:
+    """A study's ``dataset_description.json``. Its derivatives need none: older versions of fMRIPrep wrote none."""
+    has_subjects = bool(list_subjects(root))
+    path = root / "dataset_description.json"
+    if path.exists(follow_symlinks=False):
+        return read_json(path)
+    remedy = "Give the top folder of a BIDS data set, which holds that file and the sub-* folders."
+    if has_subjects:
+        remedy = (
+            "If it is fMRIPrep's output, give it with --derivatives, and the raw study as BIDS_DIR. Otherwise add "
+            'that file, holding {"Name": "My study", "BIDSVersion": "1.10.0"}.'
         )
-    read_json(root / "dataset_description.json")
-    return sorted(path.name.removeprefix("sub-") for path in root.glob("sub-*") if path.is_dir())
+    raise InvalidDatasetError(f"{root} has no dataset_description.json. {remedy}")
 
 
 def listed_subjects(root: Path) -> set[str]:
@@ -42,7 +52,7 @@ def listed_subjects(root: Path) -> set[str]:
 def passing(paths: Sequence[Path], queries: Sequence[Query]) -> list[Path]:
     """The files that pass all of some pybids queries. ``None`` means absent, and ``"*"`` present."""
     wanted = [(key, value if isinstance(value, list) else [value]) for query in queries for key, value in query.items()]
-    if not wanted:
+    if not wanted or not paths:
         return list(paths)
     from bids.layout import Config, parse_file_entities
 
@@ -66,20 +76,49 @@ def _meets(key: str, found: object, wanted: object) -> bool:
     return same_label(found, wanted) if numbered else str(found).lstrip(".") == str(wanted).lstrip(".")
 
 
+def way_to_choose(versions: Sequence[Mapping[str, str]]) -> str:
+    """The sentence that says how to use just one of several versions of a run or a result, given their entities."""
+    keys = dict.fromkeys(key for version in versions for key in version)
+    differing = [key for key in keys if len({version.get(key) for version in versions}) > 1]
+    if set(differing) & set(GRID_ENTITIES):
+        return f"Choose one, as with --space {max(map(space_of, versions), key=len)}."
+    for key in differing:
+        if key in (*LONG_ENTITIES, "desc", "extension") and key != "run":
+            query = json.dumps({"bold": {LONG_ENTITIES.get(key, key): versions[0].get(key)}})
+            return f"Choose one: give --bids-filter-file a file that holds, for example, {query}."
+    return "Move all but one of them to another folder."
+
+
 class Dataset:
     """The given subjects of a data set."""
 
     def __init__(self, root: Path, subjects: Collection[str]) -> None:
-        self.root, self._subjects = root.resolve(), subjects
+        self.root = root.resolve()
+        self._subjects = subjects
+        self._sessions: dict[str, list[Path]] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
         self._sidecars: dict[Path, dict[str, Any]] = {}
 
     def images(self, suffix: str, queries: Sequence[Query] = ()) -> list[Path]:
         """The volumes with a suffix that pass the queries."""
-        tops, datatype = [Path(f"sub-{label}") for label in self._subjects], "func" if suffix == "bold" else "anat"
-        folders = [*tops, *(top / session.name for top in tops for session in (self.root / top).glob("ses-*/"))]
-        endings = [suffix + extension for extension in IMAGE_EXTENSIONS]
-        return passing(sorted(path for top in folders for path in self.in_folder(top / datatype, endings)), queries)
+        datatype = "func" if suffix == "bold" else "anat"
+        return passing(self._files(datatype, [suffix + extension for extension in IMAGE_EXTENSIONS]), queries)
+
+    def events(self) -> list[Path]:
+        """The events files that lie beside BOLD images, or where those would be."""
+        return self._files("func", ["events.tsv"])
+
+    def sessions(self, subject: str) -> list[Path]:
+        """The folders of a subject's sessions, relative to the root."""
+        if subject not in self._sessions:
+            folders = sorted((self.root / f"sub-{subject}").glob("ses-*/"))
+            self._sessions[subject] = [Path(f"sub-{subject}", folder.name) for folder in folders]
+        return self._sessions[subject]
+
+    def _files(self, datatype: str, endings: Sequence[str]) -> list[Path]:
+        folders = (top for label in self._subjects for top in (Path(f"sub-{label}"), *self.sessions(label)))
+        paths = (path for top in folders for path in self.in_folder(top / datatype, endings))
+        return sorted(path for path in paths if "sub" in entities_of(path))
 
     def inherited(self, folder: Path, entities: Mapping[str, str], suffixes: Sequence[str]) -> list[Path]:
         """Files in a relative folder or above it that apply to these entities, the most specific last."""
@@ -90,15 +129,21 @@ class Dataset:
             if describes(entities_of(path), entities)
         ]
 
-    def nearest(self, folder: Path, entities: Mapping[str, str], suffixes: Sequence[str]) -> Path | None:
-        """The most specific of the files that apply. Two that are equally so are an error."""
-        found = self.inherited(folder, entities, suffixes)
-        if not found:
-            return None
-        *others, best = found
-        if others and others[-1].parent == best.parent and len(entities_of(others[-1])) == len(entities_of(best)):
-            raise InputError(f"{listing([others[-1], best])} both apply to one run. Remove one of them.")
-        return best
+    def nearest(self, folder: Path, entities: Mapping[str, str], suffixes: Sequence[str]) -> list[Path]:
+        """The most specific of the tables that apply to a run: several, if they are equally so.
+
+        A series that combines echoes has no ``echo`` or ``part`` in its name, and tables that have one still apply.
+        """
+        for level in (folder, *folder.parents):
+            ranks = {}
+            for path in self.in_folder(level, suffixes):
+                named = entities_of(path)
+                shared = {key: value for key, value in named.items() if key in entities or key not in ("echo", "part")}
+                if describes(shared, entities):
+                    ranks[path] = (len(shared), -len(named))
+            if ranks:
+                return [path for path, rank in ranks.items() if rank == max(ranks.values())]
+        return []
 
     def metadata(self, folder: Path, entities: Mapping[str, str]) -> dict[str, Any]:
         """A BOLD image's sidecars, merged by the inheritance principle."""

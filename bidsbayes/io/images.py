@@ -6,9 +6,10 @@ import numpy as np
 from isal import igzip
 from nibabel import Nifti1Image
 
+from bidsbayes.anat.realignment import head_mask
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.images import open_image
+from bidsbayes.inputs.images import open_image, read_header
 
 
 def read_volume(path: Path) -> Nifti1Image:
@@ -18,6 +19,15 @@ def read_volume(path: Path) -> Nifti1Image:
             raise InputError(f"this must be one volume, but its shape is {image.shape}.")
         values = np.asarray(image.dataobj, np.float32).reshape(image.shape[:3])
     return MaskedGrid.of(image).placed(values)
+
+
+def read_mask(path: Path) -> Nifti1Image:
+    """A run's mask. Given the run itself, it is the voxels that have signal in the middle scan."""
+    if np.prod(read_header(path).shape[3:]) == 1:
+        return read_volume(path)
+    with open_image(path) as image:
+        scan = np.nan_to_num(np.asarray(image.dataobj[..., image.shape[3] // 2], np.float32))
+    return MaskedGrid.of(image).placed(head_mask(scan).astype(np.float32))
 
 
 def write_image(path: Path, image: Nifti1Image) -> None:

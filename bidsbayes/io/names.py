@@ -12,6 +12,21 @@ POOLED_ENTITIES = ("run", "dir", "acq")
 GRID_ENTITIES = ("space", "cohort", "res")
 # What a name says of an image that is in no template.
 OWN_SPACES = (None, "T1w", "anat")
+NATIVE = "native"
+# What pybids and BIDS Stats Models call the entities of a run.
+LONG_ENTITIES = {
+    "sub": "subject",
+    "ses": "session",
+    "task": "task",
+    "acq": "acquisition",
+    "ce": "ceagent",
+    "rec": "reconstruction",
+    "dir": "direction",
+    "run": "run",
+    "echo": "echo",
+    "part": "part",
+    "space": "space",
+}
 _LONGEST_LABEL = 48
 
 
@@ -38,6 +53,36 @@ def stem_of(entities: Mapping[str, str]) -> str:
 def run_name(entities: Mapping[str, str]) -> str:
     """What a run was called when it was acquired, which ``--exclude`` takes."""
     return stem_of({key: value for key, value in entities.items() if key not in (*GRID_ENTITIES, "desc")})
+
+
+def acquisition_of(entities: Mapping[str, str]) -> dict[str, str]:
+    """What all echoes, parts and preprocessed versions of one run share."""
+    of_version = (*GRID_ENTITIES, "desc", "echo", "part")
+    return {
+        key: label.lstrip("0") if key == "run" else label for key, label in entities.items() if key not in of_version
+    }
+
+
+def template_of(entities: Mapping[str, str]) -> str | None:
+    """A name's space, with any cohort. fMRIPrep writes ``space-X_cohort-2`` or ``space-X+2``: both give ``X+2``."""
+    space = entities.get("space", entities.get("tpl"))
+    return f"{space}+{entities['cohort']}" if "cohort" in entities else space
+
+
+def space_of(entities: Mapping[str, str]) -> str:
+    """A name's space as ``--space`` takes it, such as ``MNIPediatricAsym:cohort-2:res-1``."""
+    space = (template_of(entities) or NATIVE).replace("+", ":cohort-")
+    return f"{space}:res-{entities['res']}" if "res" in entities else space
+
+
+def is_in_space(entities: Mapping[str, str], space: str | None) -> bool:
+    """Whether a name has all that ``--space`` asks for."""
+    return not space or set(space.replace("+", ":cohort-").split(":")) <= set(space_of(entities).split(":"))
+
+
+def tasks_in(label: str) -> set[str]:
+    """The labels that a result's task may stand for. A fit of several tasks is labelled like ``music+speech``."""
+    return {label, *label.split("+")}
 
 
 def excluded_entities(name: str) -> dict[str, str]:

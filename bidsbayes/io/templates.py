@@ -6,11 +6,12 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+from platformdirs import user_cache_dir
 
 from bidsbayes.anat.template import DEFAULT_SPACE, Template
 from bidsbayes.inputs.errors import InputError, MissingInputError, UsageError, listing, naming
 from bidsbayes.inputs.images import open_image, read_header
-from bidsbayes.io.names import entities_of
+from bidsbayes.io.names import entities_of, is_in_space, template_of
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,23 @@ class TemplateFiles:
 
     @classmethod
     def find(cls, space: str | None, given: list[Path]) -> TemplateFiles:
-        """From ``--space`` and ``--template``. Nothing is ever downloaded."""
+        """From ``--space`` and ``--template``. Nothing is ever downloaded.
+
+        A template's cohorts are different spaces, so a name holds its cohort, like ``MNIPediatricAsym+2``.
+        """
         if not given and space in (None, DEFAULT_SPACE):
             return cls()
+        wanted = space and space.replace(":cohort-", "+")
+        if wanted and ":" in wanted:
+            raise UsageError(f"A raw study keeps the size of its own voxels. Give just --space {wanted.split(':')[0]}.")
         if not given or given[0].is_dir():
-            given = _in_templateflow(given[0] if given else _templateflow_home(), space)
+            given = _in_templateflow(given[0] if given else _templateflow_home(), wanted)
         entities = entities_of(given[0])
-        name = space or entities.get("tpl", entities.get("space"))
-        if not name or not name.isalnum():
+        name = template_of(entities) if {"tpl", "space"} & set(entities) else wanted
+        if not name or not name.replace("+", "").isalnum():
             raise UsageError(f"Name the space of {given[0].name} with --space, in letters and digits.")
-        if entities.get("tpl", entities.get("space", name)) != name:
-            raise UsageError(f"{given[0]} is not in the space {name}. Leave out --space.")
+        if not is_in_space({"space": name}, wanted):
+            raise UsageError(f"{given[0]} is not in the space {wanted}. Leave out --space.")
         for path in given:
             read_header(path)
         return cls(name, tuple(path.resolve() for path in given))
@@ -52,19 +59,30 @@ class TemplateFiles:
 
 
 def _templateflow_home() -> Path:
-    return Path(os.environ.get("TEMPLATEFLOW_HOME", "~/.cache/templateflow")).expanduser()
+    return Path(os.environ.get("TEMPLATEFLOW_HOME") or user_cache_dir("templateflow")).expanduser()
 
 
 def _in_templateflow(folder: Path, space: str | None) -> list[Path]:
-    """The coarsest maps of GM and WM that have been fetched. TemplateFlow leaves the others as empty files."""
-    pattern = f"tpl-{space or '*'}_*label-GM_probseg.nii*"
-    found = [path for level in ("", "tpl-*/") for path in folder.glob(level + pattern) if path.stat().st_size]
-    if len(names := {entities_of(path)["tpl"] for path in found}) > 1:
-        raise UsageError(f"{folder} holds several templates: {listing(sorted(names))}. Choose one with --space.")
-    if not found:
-        raise MissingInputError(
-            f"{folder} has no {pattern}. Fetch the template's GM and WM maps with TemplateFlow where there is a "
-            f"network, and give their folder with --template. Only {DEFAULT_SPACE} needs no files."
+    """The coarsest maps of GM and WM that have been fetched."""
+    pairs: dict[str, list[Path]] = {}
+    levels = ("", "cohort-*/", "tpl-*/", "tpl-*/cohort-*/")
+    for grey in sorted(path for level in levels for path in folder.glob(f"{level}tpl-*_label-GM_probseg.nii*")):
+        pair = [grey, grey.with_name(grey.name.replace("label-GM", "label-WM"))]
+        if is_in_space(entities_of(grey), space) and all(map(_is_fetched, pair)):
+            pairs[str(template_of(entities_of(grey))).replace("+", ":cohort-")] = pair
+    if len(pairs) > 1:
+        raise UsageError(
+            f"{folder} holds several templates: {listing(pairs)}. Choose one, as with --space {min(pairs)}."
         )
-    grey = max(found)
-    return [grey, grey.with_name(grey.name.replace("label-GM", "label-WM"))]
+    if not pairs:
+        raise MissingInputError(
+            f"{folder} has no tpl-*_label-GM_probseg.nii.gz and WM map of {space or 'any template'}. Fetch them with "
+            f"TemplateFlow where there is a network, and give their folder with --template. Only {DEFAULT_SPACE} "
+            "needs no files."
+        )
+    return next(iter(pairs.values()))
+
+
+def _is_fetched(path: Path) -> bool:
+    """TemplateFlow leaves the others as empty files, or as links to nothing."""
+    return path.is_file() and path.stat().st_size > 0

@@ -1,6 +1,6 @@
 """One subject's report, made from saved results alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,13 @@ from bidsbayes.derivatives.folders import (
     report_file,
 )
 from bidsbayes.derivatives.output_folder import top_folder
-from bidsbayes.derivatives.records import MapSummary, SubjectRecord
+from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.likelihoods import load_likelihood
-from bidsbayes.io.names import run_name, stem_of
+from bidsbayes.io.names import acquisition_of, run_name, stem_of
 from bidsbayes.plotting.design import plot_convergence, plot_design
 from bidsbayes.plotting.maps import plot_any_effect, plot_contrast, plot_noise
 from bidsbayes.plotting.slices import Slicer
@@ -39,10 +39,13 @@ def write_subject_report(out_dir: Path, subject: str) -> Path:
     """Write ``sub-<label>.html``, which needs no other file and no network."""
     top = top_folder(out_dir)
     heads = AnatomyFolder.finished(top, subject)
+    fits = FitFolder.finished(out_dir, subject)
+    dcms = DcmFolder.finished(out_dir, subject)
     sections = {
-        "fits": [_fit_section(fit) for fit in FitFolder.finished(out_dir, subject)],
+        "left_out": _left_out(fits, dcms),
+        "fits": [_fit_section(fit) for fit in fits],
         "comparisons": [evidence_section(saved) for saved in EvidenceFolder.finished(out_dir, subject)],
-        "dcms": [_dcm_section(saved) for saved in DcmFolder.finished(out_dir, subject)],
+        "dcms": [_dcm_section(saved) for saved in dcms],
         "heads": [anatomy_section(head) for head in heads],
         "runs": [preprocessing_section(saved, heads) for saved in PreprocessedFolder.finished(top, subject)],
     }
@@ -60,7 +63,7 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
     runs = []
     notes: dict[str, list[str]] = {}
     for run in record.Runs:
-        name = stem_of({key: value for key, value in run.Entities.items() if key not in fit.entities}) or "run"
+        name = stem_of({key: value for key, value in run.Entities.items() if fit.entities.get(key) != value}) or "run"
         design = load_design(fit.folder / run.Design)
         runs.append(dict(run) | {"name": name, "picture": to_picture(plot_design(design))})
         for note in run.Notes:
@@ -74,7 +77,6 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         "evidence": evidence_sections(fit, slicer),
         "runs": runs,
         "notes": notes,
-        "left_out": _left_out(record),
         "noise": to_picture(plot_noise(slicer, likelihood)),
         "convergence": to_picture(plot_convergence(changes)) if changes else None,
         "methods": methods,
@@ -82,15 +84,26 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
     }
 
 
-def _left_out(record: SubjectRecord[Any]) -> list[dict[str, str]]:
-    return [{"run": run_name(run.Entities), "reason": run.Reason} for run in record.LeftOut]
+def _left_out(fits: Sequence[FitFolder], dcms: Sequence[DcmFolder]) -> list[dict[str, str]]:
+    """What any record leaves out, unless another command has since made it. The newest record gives the reason."""
+    results: list[FitFolder | DcmFolder] = [*fits, *dcms]
+    results.sort(key=lambda saved: saved.record_file.stat().st_mtime_ns)
+    records = [saved.record() for saved in results]
+    fitted = [acquisition_of(run.Entities) for record in records for run in record.Runs]
+    mapped = [(acquisition_of(fit.entities), one.Contrast) for fit in fits for one in fit.contrasts(None).values()]
+    reasons = {}
+    for one in (one for record in records for one in record.LeftOut):
+        if one.Contrast and (acquisition_of(one.Entities), one.Contrast) not in mapped:
+            reasons[f"'{one.Contrast}' of {run_name(one.Entities)}"] = one.Reason
+        elif not one.Contrast and acquisition_of(one.Entities) not in fitted:
+            reasons[run_name(one.Entities)] = one.Reason
+    return [{"part": part, "reason": reason} for part, reason in sorted(reasons.items())]
 
 
 def _dcm_section(saved: DcmFolder) -> dict[str, Any]:
     return dcm_section(list(load_fits(saved.file("fits")).values())) | {
         "title": ", ".join(f"{key} {value}" for key, value in saved.entities.items() if key != "sub"),
         "regions": load_table(saved.file("regions"), text=["region"]).to_dict("records"),
-        "left_out": _left_out(saved.record()),
     }
 
 

@@ -20,7 +20,7 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
     run = {
         "Level": "Run",
         "Name": "run",
-        "GroupBy": ["run", "session", "subject"],
+        "GroupBy": ["run", "task", "session", "subject"],
         "Transformations": {
             "Transformer": "pybids-transforms-v1",
             "Instructions": [*renamed, {"Name": "Factor", "Input": "trial_type"}],
@@ -36,7 +36,7 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
     session = {
         "Level": "Session",
         "Name": "session",
-        "GroupBy": ["session", "subject", "contrast"],
+        "GroupBy": ["task", "session", "subject", "contrast"],
         "Model": {"Type": "meta", "X": [1]},
         "DummyContrasts": {"Test": "t"},
     }
@@ -58,6 +58,26 @@ def with_contrasts(model: StatsModel, contrasts: Mapping[str, Mapping[str, float
     ]
     kept = [contrast for contrast in model.run.Contrasts if contrast.Name not in contrasts]
     return model.replacing(model.run.model_copy(update={"Contrasts": (*kept, *added)})) if added else model
+
+
+def condition_column(model: StatsModel) -> str:
+    """The column of the events that the Run node starts by reading as ``trial_type``."""
+    for step in model.run.instructions[:1]:
+        if step.Name == "Copy" and step.Output == ("trial_type",):
+            return step.Input[0]
+    return "trial_type"
+
+
+def with_renamed_conditions(model: StatsModel, names: Mapping[str, str]) -> StatsModel:
+    """Replace labels of ``trial_type``, as soon as the Run node has that variable."""
+    if not names:
+        return model
+    content = model.content()
+    run = next(node for node in content["Nodes"] if node["Level"] == "Run")
+    steps = run.setdefault("Transformations", {}).setdefault("Instructions", [])
+    is_copied = condition_column(model) != "trial_type"
+    steps.insert(int(is_copied), {"Name": "Replace", "Input": "trial_type", "Replace": dict(names)})
+    return StatsModel.from_file(content, f"The model '{model.Name}'")
 
 
 def group_flag_model(settings: Mapping[str, Any]) -> StatsModel:

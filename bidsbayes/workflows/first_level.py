@@ -28,6 +28,7 @@ def init_first_level_wf(
     model: StatsModel | None = None,
     tissue_files: Sequence[Path] = (),
     modulator_sds: ModulatorSds | None = None,
+    run_effects: Sequence[Sequence[str]] | None = None,
     omp_nthreads: int = 1,
     mem_gb: float = 2.0,
     name: str = "first_level_wf",
@@ -40,6 +41,7 @@ def init_first_level_wf(
     model : its Run node gives the designs (default: what the command line does with no flags)
     tissue_files : maps of GM, WM and CSF, for the tissue prior
     modulator_sds : the threshold is for one sd of a modulator (default: over these runs' events)
+    run_effects : the conditions of each run that are not nuisance (default: all)
     mem_gb : the memory that each heavy node declares
 
     Inputs (lists, with one entry for each run)
@@ -94,7 +96,7 @@ def init_first_level_wf(
     workflow.connect(
         [
             (inputnode, fit, [("bold_files", "bold_file"), ("mask_files", "mask_file")]),
-            (design, fit, [(field, field) for field in ("design_file", "effects", "censored")]),
+            (design, fit, [(field, field) for field in ("design_file", "censored")]),
             (fit, pool, [("likelihood_file", "likelihood_files")]),
             (pool, maps, [("likelihood_file", "likelihood_file")]),
             (fit, maps, [("likelihood_file", "run_likelihood_files")]),
@@ -104,6 +106,10 @@ def init_first_level_wf(
             (maps, outputnode, list(_MAP_OUTPUTS.items())),
         ]
     )
+    if run_effects is None:
+        workflow.connect(design, "effects", fit, "effects")
+    else:
+        fit.inputs.effects = [list(effects) for effects in run_effects]
     if modulator_sds is None:
         workflow.connect(design, ("summary", _own_sds), maps, "modulator_sds")
     else:

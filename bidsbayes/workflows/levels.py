@@ -1,7 +1,7 @@
 """What the app's two levels do: plan, run the graphs, and tell of the results."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -19,7 +19,7 @@ from bidsbayes.compute.threads import thread_map
 from bidsbayes.derivatives.folders import report_file
 from bidsbayes.derivatives.output_folder import save_log, save_model
 from bidsbayes.derivatives.work import clear_leftovers, work_folder
-from bidsbayes.inputs.errors import Failure, InputError, NothingSelectedError, SubjectsFailedError
+from bidsbayes.inputs.errors import Failure, InputError, NothingSelectedError, SubjectsFailedError, listing
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def run_participant(configuration: ParticipantConfiguration, *, progress: Progre
         raw = level.raw_subjects()
         if configuration.dry_run or not raw:
             estimate = level.estimate([(subject.cpu_seconds, subject.memory_gb) for subject in raw])
-            return _concluded(level, Outcome(plan=estimate), len(raw), {})
+            return _concluded(level, Outcome(plan=estimate), [subject.label for subject in raw], {})
         level.describe_folders()
         failures = _preprocess(configuration, raw, progress)
         runs = [run for one in raw if one.label not in failures for run in one.finished_runs(configuration.out_dir)]
@@ -91,26 +91,31 @@ def run_participant(configuration: ParticipantConfiguration, *, progress: Progre
 
     plan = level.plan(runs)
     if configuration.dry_run:
-        return _concluded(level, Outcome(plan=level.preview(plan)), len(plan.subjects), {})
+        return _concluded(level, Outcome(plan=level.preview(plan)), plan.subjects, {})
     if plan.fits or raw:
         level.describe_folders()
         save_log(level.out_dir, "participant", configuration.model_dump(exclude_unset=True))
     if plan.fits:
         failures |= _fit(level, plan, progress)
-    finished = sorted({*plan.subjects, *(subject.label for subject in raw)} - {*failures, *level.faults})
+    only_preprocessed = {subject.label for subject in raw} - set(level.faults)
+    finished = sorted({*plan.subjects, *only_preprocessed} - set(failures))
     for label in finished:
         warn_of_subject(level.out_dir, label)
     reports = [
         report_file(level.out_dir if label in plan.subjects else configuration.out_dir, label) for label in finished
     ]
-    return _concluded(level, Outcome(reports), len(finished), failures)
+    return _concluded(level, Outcome(reports), finished, failures)
 
 
-def _concluded(level: ParticipantLevel, outcome: Outcome, n_good: int, failures: dict[str, Failure]) -> Outcome:
+def _concluded(
+    level: ParticipantLevel, outcome: Outcome, finished: Collection[str], failures: dict[str, Failure]
+) -> Outcome:
     if failures := failures | level.faults.failures():
         verb = "would fail" if level.configuration.dry_run else "failed"
-        raise SubjectsFailedError(failures, n_good, outcome.lines, verb)
-    if not n_good and not level.omitted:
+        if in_part := [f"sub-{label}" for label in finished if label in failures]:
+            verb += f", but only in some tasks or sessions for {listing(in_part)}"
+        raise SubjectsFailedError(failures, len(set(finished) - set(failures)), outcome.lines, verb)
+    if not finished and not level.selection.excluded:
         raise NothingSelectedError("There is nothing to fit. Check the filters.")
     return outcome
 
@@ -142,10 +147,9 @@ def _fit(level: ParticipantLevel, plan: StudyPlan, progress: Progress) -> dict[s
     """Run what is missing or out of date."""
     configuration = level.configuration
     out_dir = level.out_dir
-    for label, failure in level.faults.failures().items():
-        logger.warning(
-            f"sub-{label} cannot be fitted, for the reason that follows. The others go on.\n{failure.message}"
-        )
+    if level.faults:
+        names = listing(f"sub-{label}" for label in sorted(level.faults))
+        logger.warning(f"Some or all runs of {names} cannot be fitted. The rest goes on, and the reasons come last.")
     for model in plan.models:
         save_model(out_dir, model, configuration.model)
     pending = {}

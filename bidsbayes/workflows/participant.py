@@ -87,6 +87,7 @@ def _add_fit(workflow: Workflow, inputnode: Node, fit: FitPlan, number: int, omp
             model=fit.model,
             tissue_files=fit.runs[0].files.tissues,
             modulator_sds=fit.modulator_sds,
+            run_effects=[run.conditions for run in fit.runs] if fit.across_tasks else None,
             omp_nthreads=omp_nthreads,
             mem_gb=fit.memory_gb,
             name=f"first_level_{number}_wf",

@@ -1,6 +1,6 @@
 """Planning the preprocessing of a raw study. What can be checked of the later GLM is checked first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +9,18 @@ import numpy as np
 from bidsbayes.analyses.anatomy.preprocess import preprocessed
 from bidsbayes.analyses.anatomy.segmentation import AnatomyPlan
 from bidsbayes.analyses.dcm.plan import DcmPlan
-from bidsbayes.analyses.subject.plan import analysable_runs
-from bidsbayes.analyses.subject.run_plan import plan_design
+from bidsbayes.analyses.subject.pools import FailedPools, analysable_runs, pools_of
+from bidsbayes.analyses.subject.run_plan import naming_exclusion, plan_design
 from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.analyses.subject.timing import slice_times
-from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, naming
+from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, listing, naming
 from bidsbayes.inputs.images import read_header
-from bidsbayes.io.runs import Omission, RunFiles, Selection, by_subject, find_raw
+from bidsbayes.io.finder import by_subject, find_raw
+from bidsbayes.io.runs import Omission, RunFiles, Selection
 from bidsbayes.io.templates import TemplateFiles
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import with_contrasts
+from bidsbayes.statsmodel.subject_nodes import check_grouping
 
 
 @dataclass(frozen=True)
@@ -72,35 +74,63 @@ def plan_raw(
     use_t2w: bool = False,
     dcm: DcmPlan | None = None,
 ) -> tuple[list[RawSubject], list[str]]:
-    """The subjects that have no faults, and notes on what they lack."""
+    """The subjects, with the runs that have no faults, and notes on what they lack."""
     runs, images = find_raw(bids_dir, selection, faults, omitted)
-    runs, notes = analysable_runs(runs, selection, dcm)
+    runs = [run for run in analysable_runs(runs, selection, omitted, dcm) if run.entities["sub"] not in faults]
+    headless = set(faults)
+    sources = {"raw": bids_dir}
+    failed = FailedPools(sources, faults, omitted)
+    tables = StudyTables(sources, runs, selection)
     for model in models:
-        _check_runs(runs, model, expressions, StudyTables({"raw": bids_dir}, runs), faults)
+        _check_runs(runs, model, expressions, tables, failed)
     subjects = []
-    heads_of = by_subject(images["T1w"])
-    for label in sorted({*heads_of, *(run.entities["sub"] for run in runs)}):
-        own = tuple(run for run in runs if run.entities["sub"] == label)
-        firsts = {path.parent: path for path in reversed(heads_of.get(label, []))}
-        heads = []
-        for t1w in sorted({run.anatomy for run in own if run.anatomy} if own else firsts.values()):
-            t2w = next((path for path in images["T2w"] if use_t2w and path.parent == t1w.parent), None)
-            for path in filter(None, (t1w, t2w)):
-                with faults.of(label):
-                    read_header(path)
-            heads.append(AnatomyPlan(t1w, t2w, template))
-            if sum(path.parent == t1w.parent for path in heads_of[label]) > 1:
-                notes.append(f"sub-{label} has several T1w images in one session. {t1w.name} is used.")
-            if use_t2w and not t2w:
-                notes.append(f"There is no T2w beside {t1w.name}, which is segmented alone.")
-        if not heads:
-            notes.append(f"sub-{label} has no T1w, so its maps stay in its own space and cannot join a group.")
-        if not own:
-            notes.append(f"sub-{label} has no selected BOLD run, so it is only segmented.")
-        subjects.append(RawSubject(label, tuple(heads), own))
-    if not subjects and not faults and not omitted:
+    notes: list[tuple[str, str]] = []
+    t1ws = by_subject(images["T1w"])
+    t2ws = images["T2w"] if use_t2w else []
+    for label in sorted({*t1ws, *(run.entities["sub"] for run in runs)} - headless):
+        usable = tuple(run for run in runs if run.entities["sub"] == label and run not in failed)
+        with faults.of(label):
+            subject = RawSubject(label, _heads(usable, t1ws.get(label, []), t2ws, template), usable)
+            if usable or label not in faults:
+                subjects.append(subject)
+                notes += _notes_on(subject, t1ws.get(label, []), use_t2w)
+    if not subjects and not faults and not selection.excluded:
         raise NothingSelectedError(f"{bids_dir} has no selected T1w or BOLD image. Check the path and the filters.")
-    return [subject for subject in subjects if subject.label not in faults], notes
+    return subjects, _each_once(notes)
+
+
+def _heads(
+    runs: Sequence[RunFiles], t1ws: Sequence[Path], t2ws: Sequence[Path], template: TemplateFiles
+) -> tuple[AnatomyPlan, ...]:
+    """The heads of a subject's runs or, if it has no runs, the first of each session."""
+    firsts = {path.parent: path for path in reversed(t1ws)}
+    heads = []
+    for t1w in sorted({run.anatomy for run in runs if run.anatomy} if runs else firsts.values()):
+        t2w = next((path for path in t2ws if path.parent == t1w.parent), None)
+        for path in filter(None, (t1w, t2w)):
+            read_header(path)
+        heads.append(AnatomyPlan(t1w, t2w, template))
+    return tuple(heads)
+
+
+def _notes_on(subject: RawSubject, t1ws: Sequence[Path], use_t2w: bool) -> Iterator[tuple[str, str]]:
+    """Each note, after the name of what it is about."""
+    for head in subject.heads:
+        if sum(path.parent == head.t1w.parent for path in t1ws) > 1:
+            yield head.t1w.name, 'the first of several T1w images is used. A filter file\'s "t1w" entry can choose.'
+        if use_t2w and not head.t2w:
+            yield head.t1w.name, "there is no T2w beside it, so it is segmented alone."
+    if not subject.heads:
+        yield f"sub-{subject.label}", "it has no T1w, so its maps stay in its own space and cannot join a group."
+    if not subject.runs:
+        yield f"sub-{subject.label}", "it has no selected BOLD run, so it is only segmented."
+
+
+def _each_once(notes: Sequence[tuple[str, str]]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, note in notes:
+        names.setdefault(note, []).append(name)
+    return [f"{listing(own)}: {note}" for note, own in names.items()]
 
 
 def _check_runs(
@@ -108,14 +138,16 @@ def _check_runs(
     model: StatsModel,
     expressions: Mapping[str, str],
     tables: StudyTables,
-    faults: SubjectFaults,
+    failed: FailedPools,
 ) -> None:
     """Designs are built with stand-ins for the confounds that preprocessing will write."""
+    check_grouping(model)
     designs = []
-    for run in runs:
-        with faults.of(run.entities["sub"]):
-            designs.append(plan_design(run, model, raw=True)[1])
-            with naming(run.bold):
-                slice_times(run.metadata, read_header(run.bold))
+    for pool in pools_of(runs, model):
+        for run in pool:
+            with failed.of(pool), naming_exclusion(run):
+                designs.append(plan_design(run, model, raw=True)[1])
+                with naming(run.bold):
+                    slice_times(run.metadata, read_header(run.bold))
     if designs := [design for design in designs if design.conditions]:
         tables.check_names(with_contrasts(model, tables.resolve(expressions, model, designs)), designs)

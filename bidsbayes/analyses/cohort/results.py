@@ -1,5 +1,6 @@
 """The subjects' results that a group analysis may use."""
 
+import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,9 +10,19 @@ from pathlib import Path
 from bidsbayes.analyses.cohort.roster import Cohort, LeftOut, Person, Roster
 from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.derivatives.subject_maps import SavedMaps
-from bidsbayes.inputs.errors import InputError, NothingSelectedError, listing, suggest
-from bidsbayes.io.dataset import passing
-from bidsbayes.io.names import OWN_SPACES, POOLED_ENTITIES, stem_of
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, suggest
+from bidsbayes.io.dataset import passing, way_to_choose
+from bidsbayes.io.names import (
+    OWN_SPACES,
+    POOLED_ENTITIES,
+    acquisition_of,
+    is_in_space,
+    run_name,
+    space_of,
+    stem_of,
+    tasks_in,
+    template_of,
+)
 from bidsbayes.io.runs import Selection
 from bidsbayes.statsmodel import StatsModel
 
@@ -32,37 +43,75 @@ def selected_results(
             f"There are no subjects' results in {listing(roster.folders.values())}. Run the participant level into "
             "this output folder first, or give --derivatives with files like *_contrast-*_stat-effect_statmap.nii.gz."
         )
+    _check_rules(roster, results)
+    departed = {Person(name, label) for name, study in studies.items() for label in study.departed(found[name])}
+    roster.departed = {person for person in departed if roster.selects(person)}
+    present = _with_omissions([(person, saved) for person, saved in results if person not in departed])
+    filtered = _filtered(present, selection)
+    tasks: dict[tuple[str | None, ...], list[tuple[Person, SavedMaps]]] = {}
+    reasons = dict.fromkeys((person for person, _ in present), "the filters pass none of its results")
+    for person, saved in filtered:
+        if roster.selects(person, saved.entities):
+            tasks.setdefault((saved.entities.get("task"), saved.entities.get("model")), []).append((person, saved))
+        elif reason := roster.reason_to_pass_over(saved.entities):
+            reasons[person] = reason
+    selected = {person for own in tasks.values() for person, _ in own}
+    roster.passed_over = {person: reason for person, reason in reasons.items() if person not in selected}
+    return list(tasks.values())
+
+
+def _check_rules(roster: Roster, results: Results) -> None:
     for person, saved in results:
         never_fitted = [run.Entities for run in saved.record.LeftOut] if saved.record else []
         # The roster notes each exclusion that matches something.
         for run in (*(run.entities for run in saved.runs), *never_fitted):
             roster.excludes(person, run)
     roster.check_rules(list(dict.fromkeys(person for person, _ in results)))
-    departed = {Person(name, label) for name, study in studies.items() for label in study.departed(found[name])}
-    roster.departed = {person for person in departed if roster.selects(person)}
-    results = _filtered([(person, saved) for person, saved in results if person not in departed], selection)
-    tasks: dict[tuple[str | None, ...], list[tuple[Person, SavedMaps]]] = {}
+
+
+def _with_omissions(results: Results) -> Results:
+    """Each result learns the runs of its task that the participant level left out, and has not fitted since."""
+    fitted = {(person, stem_of(acquisition_of(run.entities))) for person, saved in results for run in saved.runs}
+    known = []
     for person, saved in results:
-        if roster.selects(person, saved.entities):
-            tasks.setdefault((saved.entities.get("task"), saved.entities.get("model")), []).append((person, saved))
-    return list(tasks.values())
+        omitted = [
+            (run.Entities, run.Reason)
+            for run in (saved.record.LeftOut if saved.record else ())
+            if run.Contrast is None
+            and run.Entities.get("task", "") in tasks_in(saved.entities.get("task", ""))
+            and (person, stem_of(acquisition_of(run.Entities))) not in fitted
+        ]
+        known.append((person, replace(saved, left_out=(*saved.left_out, *omitted))))
+    return known
 
 
-def _filtered(results: list[tuple[Person, SavedMaps]], selection: Selection) -> list[tuple[Person, SavedMaps]]:
-    space, *grid = (selection.space or "").split(":")
-    wanted = {"ses": selection.sessions, "task": selection.tasks, "space": [space] if space else []}
-    wanted |= {part.partition("-")[0]: [part] for part in grid}
-    for entity, given in wanted.items():
-        labels = [label.removeprefix(f"{entity}-") for label in given]
-        known = sorted({saved.entities[entity] for _, saved in results if entity in saved.entities})
-        for label in labels:
-            if label not in known:
-                raise NothingSelectedError(f"No result has {entity}-{label}. {suggest(label, known)}")
-        results = [pair for pair in results if not labels or pair[1].entities.get(entity) in labels]
-    passed = [pair for pair in results if not all(is_filtered_out(run.entities, selection) for run in pair[1].runs)]
-    if results and not passed:
-        raise NothingSelectedError(f"No result passes {listing(selection.queries)}. Check the filter.")
-    return [(person, _marking_filtered(saved, selection)) for person, saved in passed]
+def _filtered(results: Results, selection: Selection) -> Results:
+    for entity, given in (("ses", selection.sessions), ("task", selection.tasks)):
+        if given:
+            results = _with_labels(results, entity, {label.removeprefix(f"{entity}-") for label in given})
+    in_space = [(person, saved) for person, saved in results if is_in_space(saved.entities, selection.space)]
+    if results and not in_space:
+        known = sorted({space_of(saved.entities) for _, saved in results})
+        raise NothingSelectedError(
+            f"No result is in the space '{selection.space}'. {suggest(str(selection.space), known)}"
+        )
+    marked = [(person, _marking_filtered(saved, selection)) for person, saved in in_space]
+    passed = [(person, saved) for person, saved in marked if not all(run.filtered_out for run in saved.runs)]
+    if marked and not passed:
+        raise NothingSelectedError(
+            f"No result passes {listing(map(json.dumps, selection.queries))}. Correct the filter file. The results "
+            f"are of runs like {run_name(marked[0][1].runs[0].entities)}."
+        )
+    return passed
+
+
+def _with_labels(results: Results, entity: str, labels: set[str]) -> Results:
+    """A result of several tasks is chosen by its own label, or by all of theirs."""
+    values = {saved.entities[entity] for _, saved in results if entity in saved.entities}
+    chosen = {value for value in values if value in labels or set(value.split("+")) <= labels}
+    if unknown := sorted(labels.difference(*map(tasks_in, chosen))):
+        raise NothingSelectedError(f"No result has {entity}-{unknown[0]}. {suggest(unknown[0], sorted(values))}")
+    return [(person, saved) for person, saved in results if saved.entities.get(entity) in chosen]
 
 
 def is_filtered_out(run: Mapping[str, str], selection: Selection) -> bool:
@@ -92,30 +141,20 @@ def refuse_stale(changes: Mapping[Person, Sequence[str]]) -> None:
         lines = [f"- {person}: {listing(found, 3)}." for person, found in list(changes.items())[:_MOST_STALE_SHOWN]]
         raise InputError(
             f"The results of {listing(changes)} are older than their inputs. Run the participant level again, or leave "
-            "these subjects out with --exclude.\n" + "\n".join(lines)
+            f"these subjects out, as with --exclude {next(iter(changes))}.\n" + "\n".join(lines)
         )
 
 
 def check_alike(results: Results, model: StatsModel | None = None, *, template: bool = True) -> None:
     """Refuse results in different templates, or whose designs differ from each other's or from the model's."""
+    _check_one_version(results)
+    if template:
+        _check_template(results)
     first, usual = results[0]
     others = [(str(person), saved.settings) for person, saved in results]
     if model and model.nodes("Run") and usual.settings is not None:
-        others.append(
-            (
-                f"the model '{model.Name}'",
-                {**usual.settings, **{key: value for key, value in model.run_design().items() if key[0].isupper()}},
-            )
-        )
-    for person, saved in results if template else ():
-        spaces = [(one.entities.get("space"), one.entities.get("cohort")) for one in (usual, saved)]
-        if spaces[0] != spaces[1]:
-            raise InputError(
-                f"{first} is in the space {spaces[0][0] or 'of its own scans'}, but {person} is in "
-                f"{spaces[1][0] or 'that of its own scans'}. A group needs one template: choose it with --space."
-            )
-        if saved.settings is not None and spaces[1][0] in OWN_SPACES:
-            raise InputError(f"{person} is in its own space, not in a template. Fit the subjects with --space.")
+        design = {key: value for key, value in model.run_design().items() if key[0].isupper()}
+        others.append((f"the model '{model.Name}'", {**usual.settings, **design}))
     for name, settings in others:
         if settings != usual.settings:
             both = [dict(one or {}) for one in (usual.settings, settings)]
@@ -126,15 +165,44 @@ def check_alike(results: Results, model: StatsModel | None = None, *, template: 
             )
 
 
+def _check_one_version(results: Results) -> None:
+    """Two reconstructions or resolutions of one visit's scans would count them twice."""
+    versions: dict[tuple[Person, str | None], dict[str, str]] = {}
+    for person, saved in results:
+        own = {key: value for key, value in saved.entities.items() if key not in POOLED_ENTITIES}
+        other = versions.setdefault((person, own.get("ses")), own)
+        if other != own:
+            raise UsageError(
+                f"{person} has several results for one session: {stem_of(other)} and {stem_of(own)}. "
+                f"{way_to_choose([other, own])}"
+            )
+
+
+def _check_template(results: Results) -> None:
+    first, usual = results[0]
+    expected = template_of(usual.entities)
+    for person, saved in results:
+        template = template_of(saved.entities)
+        if template != expected:
+            raise InputError(
+                f"{first} is in the space {expected or 'of its own scans'}, but {person} is in "
+                f"{template or 'that of its own scans'}. A group needs one template: choose it, as with --space "
+                f"{template if expected in OWN_SPACES else expected}."
+            )
+        if saved.settings is not None and template in OWN_SPACES:
+            raise InputError(f"{person} is in its own space, not in a template. Fit the subjects with --space.")
+
+
 def kept_runs(roster: Roster, person: Person, saved: SavedMaps, left_out: list[LeftOut]) -> list[int]:
     """The runs that no rule excludes. The others join ``left_out``, as do those that were never fitted."""
     reasons = [roster.reason_against(person, run) for run in saved.runs]
     omitted = [(run.entities, reason) for run, reason in zip(saved.runs, reasons, strict=True) if reason]
-    if saved.record:
-        omitted += [(run.Entities, run.Reason) for run in saved.record.LeftOut]
-    for entities, reason in omitted:
-        part = stem_of({key: value for key, value in entities.items() if key in ("ses", *POOLED_ENTITIES)})
-        left_out.append((person, part or "all", reason))
+    for entities, reason in (*omitted, *saved.left_out):
+        part = {key: value for key, value in entities.items() if key in ("ses", "task", *POOLED_ENTITIES)}
+        if part.get("task") == saved.entities.get("task"):
+            part.pop("task", None)
+        whole = "all" if reason in reasons or saved.record else "its pooled map"
+        left_out.append((person, stem_of(part) or whole, reason))
     return [index for index, reason in enumerate(reasons) if not reason]
 
 
@@ -157,14 +225,16 @@ def whole_results(
             people.setdefault(person, []).append(saved)
         elif kept:
             left_out.append((person, "all", "its result holds a run that is left out"))
-    cohort = roster.cohorts(
-        {p: [saved.entities.get("ses", "") for saved in own] for p, own in people.items()}, left_out, mean=mean
-    )[""]
-    return cohort, people
+    _check_one_version([(person, saved) for person, own in people.items() for saved in own])
+    visits = {person: [saved.entities.get("ses", "") for saved in own] for person, own in people.items()}
+    return roster.cohorts(visits, left_out, mean=mean)[""], people
 
 
 def log_left_out(cohorts: Iterable[Cohort]) -> None:
-    """Who is not in a group analysis, and why, each once."""
-    rows = dict.fromkeys(row for cohort in cohorts for row in cohort.left_out.itertuples(index=False))
-    for subject, part, reason in rows:
-        logger.info(f"Left out: {subject}{'' if part == 'all' else f' ({part})'}: {reason}.")
+    """Who is not in a group analysis, with each reason once."""
+    names: dict[str, dict[str, None]] = {}
+    for cohort in cohorts:
+        for subject, part, reason in cohort.left_out.itertuples(index=False):
+            names.setdefault(reason, {})[subject if part == "all" else f"{subject} ({part})"] = None
+    for reason, own in names.items():
+        logger.info(f"Left out: {listing(own)}: {reason}.")

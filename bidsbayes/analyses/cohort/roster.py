@@ -1,7 +1,7 @@
 """Who is in a group analysis, with which covariates, and who is left out and why."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from bidsbayes.inputs.formula import FormulaDesign, formula_design, parse_formul
 from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.inputs.people import DATASET, People
 from bidsbayes.inputs.tables import column_key
-from bidsbayes.io.names import describes, excluded_entities
+from bidsbayes.io.finder import FILTERED_OUT, NOT_IN_INPUT
+from bidsbayes.io.names import LONG_ENTITIES, describes, excluded_entities
 from bidsbayes.statsmodel.schema import US, Node, StatsModel
 from bidsbayes.statsmodel.upper_design import design_of, node_design
 from bidsbayes.statsmodel.variables import same_label
@@ -37,6 +38,13 @@ LeftOut = tuple[Person, str, str]
 Visits = Mapping[Person, Sequence[str]]
 # What a node may filter or group by, other than columns of the tables of participants.
 _ENTITIES = {"subject": "sub", "session": "ses", "task": "task", "space": "space"}
+_OF_RUNS = {name: key for key, name in LONG_ENTITIES.items() if name not in ("subject", "space")}
+_NOT_ON_EDGE = "the edge's filter does not pass it"
+FEWEST_PEOPLE = 3
+
+
+class TooFewError(NothingSelectedError):
+    """A group has too few people."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +76,10 @@ class Cohort:
     def __repr__(self) -> str:
         return f"<Cohort | {len(self.visits)} people, {len(self.table)} visits, {len(set(self.sites or ['']))} sites>"
 
+    def leaving_out(self, rows: Sequence[LeftOut]) -> Cohort:
+        """The cohort, with more in its table of who is left out."""
+        return replace(self, left_out=_as_table([*self.left_out.itertuples(index=False), *rows]))
+
     @property
     def people(self) -> list[Person]:
         """In the order of the design's rows."""
@@ -86,7 +98,8 @@ class Cohort:
 
 
 def _as_table(left_out: Sequence[LeftOut]) -> pd.DataFrame:
-    return pd.DataFrame([(str(person), *rest) for person, *rest in left_out], columns=["subject", "part", "reason"])
+    rows = dict.fromkeys((str(person), *rest) for person, *rest in left_out)
+    return pd.DataFrame(list(rows), columns=["subject", "part", "reason"])
 
 
 class Roster:
@@ -99,6 +112,7 @@ class Roster:
     Attributes
     ----------
     departed : those who have results, and have left the study
+    passed_over : why none of a person's results is selected, for those who have some
     """
 
     def __init__(
@@ -107,14 +121,17 @@ class Roster:
         self.folders = folders
         self.node = node
         self.departed: set[Person] = set()
+        self.passed_over: dict[Person, str] = {}
         edge = model.edge_to(node)
-        self.settings = settings = DatasetSettings.model_validate(node.Model.Software.get(US, {}))
+        settings = DatasetSettings.model_validate(node.Model.Software.get(US, {}))
+        self.settings = settings
         self._terms = None if settings.group_formula is None else parse_formula(settings.group_formula)
         self._filter = {key: labels for key, labels in (edge.Filter if edge else {}).items() if key != "contrast"}
-        self._inputs = {key: np.ravel(labels).tolist() for key, labels in model.Input.items() if key in _ENTITIES}
+        self._inputs = {key: np.ravel(labels).tolist() for key, labels in model.Input.items()}
         if keys := {"run", "subject"} & set(node.GroupBy) | {"run"} & set(self._filter):
             raise InputError(
-                f"The Dataset node '{node.Name}' pools people, so it cannot choose or group by {min(keys)}."
+                f"The Dataset node '{node.Name}' pools people, so it cannot choose or group by {min(keys)}. Do that in "
+                "a Subject node."
             )
         self._subjects = {label.removeprefix("sub-") for label in subjects}
         self._tables = {}
@@ -128,13 +145,16 @@ class Roster:
 
     def selects(self, person: Person, entities: Mapping[str, str] | None = None) -> bool:
         """Whether ``--participant-label``, the model's ``Input`` and the node's edge allow a person, or a result."""
-        entities = entities or {"sub": person.label}
-        return (not self._subjects or person.label in self._subjects) and all(
-            any(label == "*" or same_label(label, entities[short]) for label in query[key])
-            for query in (self._inputs, self._filter)
-            for key, short in _ENTITIES.items()
-            if key in query and short in entities
-        )
+        return self._is_asked_for(person) and not self.reason_to_pass_over(entities or {"sub": person.label})
+
+    def _is_asked_for(self, person: Person) -> bool:
+        return not self._subjects or person.label in self._subjects
+
+    def reason_to_pass_over(self, entities: Mapping[str, str]) -> str | None:
+        """Why the model does not take a result, if it does not."""
+        if not _matches(self._inputs, entities, _ENTITIES):
+            return NOT_IN_INPUT
+        return None if _matches(self._filter, entities, _ENTITIES) else _NOT_ON_EDGE
 
     def excludes(self, person: Person, run: Mapping[str, str]) -> bool:
         """Whether ``--exclude`` names a run."""
@@ -157,9 +177,11 @@ class Roster:
         if matching:
             return BY_THE_USER
         if run.filtered_out:
-            return "the filter file does not pass it"
+            return FILTERED_OUT
+        if not _matches(self._inputs, run.entities, _OF_RUNS):
+            return NOT_IN_INPUT
         if (limit := self.settings.max_fd) is not None and run.motion is None:
-            raise InputError(f"{person} has no saved motion, so --max-fd cannot be applied. Use --exclude.")
+            raise InputError(f"{person} has no saved motion, so --max-fd cannot be applied. Leave that flag out.")
         if limit is not None and run.motion is not None and run.motion > limit:
             return f"mean framewise displacement {run.motion:.3g} mm is above {limit:g} mm"
         return None
@@ -181,44 +203,57 @@ class Roster:
             )
 
     def cohorts(self, visits: Visits, left_out: Sequence[LeftOut], *, mean: bool = False) -> dict[str, Cohort]:
-        """A cohort for each of the node's subgroups, by name. With ``mean``, the design is only a constant."""
+        """A cohort for each of the node's subgroups, by name. With ``mean``, the design is only a constant.
+
+        A subgroup that is too small is left out, if any other is not.
+        """
         left_out = [*left_out, *((person, "all", "it has left the study") for person in sorted(self.departed))]
-        left_out = [*left_out, *self._absent({*visits, *(person for person, *_ in left_out)})]
-        keys = [
-            key for key in dict.fromkeys([*self.node.GroupBy, *self._filter]) if key not in (*_ENTITIES, "contrast")
-        ]
-        table, people = self._complete(self._table(keys, visits, as_text=keys), visits, left_out), list(visits)
-        groups: dict[str, dict[Person, Sequence[str]]] = {} if keys else {"": {}}
-        for person, row in zip((people[index] for index in table.index), table.to_numpy(), strict=True):
+        left_out += self._absent({*visits, *(person for person, *_ in left_out)})
+        groups = self._subgroups(visits, left_out)
+        large = {name: group for name, group in groups.items() if len(group) >= FEWEST_PEOPLE} or groups
+        for name in sorted(groups.keys() - large.keys()):
+            left_out += [(person, "all", f"too few subjects have {name} for a group") for person in groups[name]]
+        return {name: self._cohort(group, list(left_out), mean) for name, group in large.items()}
+
+    def _subgroups(self, visits: Visits, left_out: list[LeftOut]) -> dict[str, Visits]:
+        """The people whom the node's edge passes, by the columns in its ``GroupBy``."""
+        named = dict.fromkeys([*self.node.GroupBy, *self._filter])
+        keys = [key for key in named if key not in (*_ENTITIES, "contrast")]
+        table = self._complete(self._table(keys, visits, as_text=keys), visits, left_out)
+        people = list(visits)
+        groups: dict[str, dict[Person, Sequence[str]]] = {}
+        for index, row in zip(table.index, table.to_numpy(), strict=True):
+            person = people[index]
             values = dict(zip(keys, row, strict=True))
-            if all(
-                any(same_label(values[key], label) for label in self._filter.get(key, [values[key]])) for key in keys
-            ):
+            if _matches(self._filter, values, dict(zip(keys, keys, strict=True))):
                 name = ", ".join(f"{key} {values[key]}" for key in keys if key in self.node.GroupBy)
                 groups.setdefault(name, {})[person] = visits[person]
             else:
-                left_out.append((person, "all", "the edge's filter does not pass it"))
-        return {name: self._cohort(group, list(left_out), mean) for name, group in (groups or {"": {}}).items()}
+                left_out.append((person, "all", _NOT_ON_EDGE))
+        return dict(groups) or {"": {}}
 
-    def _absent(self, seen: set[Person]) -> Iterator[LeftOut]:
-        """Those who are listed as participants or have a folder, and have no results."""
+    def _absent(self, seen: set[Person]) -> list[LeftOut]:
+        """Those who are listed as participants, or have a folder or results, and are not among the ``seen``."""
+        people = list(self.passed_over)
+        labels = {person.label for person in seen}
         for name, table in self._tables.items():
-            roots = [self.folders[name], *[table.root] * (len(self.folders) == 1)]
-            folders = [path.name[4:] for root in roots for path in sorted(root.glob("sub-*/"))]
-            shared = len(self.folders) > 1 and table.root != self.folders[name]
-            for person in (Person(name, label) for label in dict.fromkeys([*table.listed, *folders])):
-                if (
-                    person not in seen
-                    and self.selects(person)
-                    and not (shared and person.label in {p.label for p in seen})
-                ):
-                    started = any((self.folders[name] / f"sub-{person.label}").glob("**/*.*"))
-                    seen.add(person)
-                    yield (
-                        person,
-                        "all",
-                        "its results are unfinished, or of another task" if started else "it has no results",
-                    )
+            roots = [self.folders[name]] if len(self.folders) > 1 else [self.folders[name], table.root]
+            folders = [path.name.removeprefix("sub-") for root in roots for path in sorted(root.glob("sub-*/"))]
+            # A table that several folders share lists everyone, whichever folder has them.
+            is_shared = len(self.folders) > 1 and table.root != self.folders[name]
+            people += [Person(name, one) for one in (*table.listed, *folders) if not (is_shared and one in labels)]
+        absent = (person for person in dict.fromkeys(people) if person not in seen and self._is_asked_for(person))
+        return [(person, "all", self._why_absent(person)) for person in absent]
+
+    def _why_absent(self, person: Person) -> str:
+        if any(
+            folder in ("", person.dataset) and rule == {"sub": person.label} for folder, rule in self._rules.values()
+        ):
+            return BY_THE_USER
+        if reason := self.reason_to_pass_over({"sub": person.label}) or self.passed_over.get(person):
+            return reason
+        is_started = any((self.folders[person.dataset] / f"sub-{person.label}").glob("**/*.*"))
+        return "its results are unfinished, or of another task" if is_started else "it has no results"
 
     def _table(self, names: Iterable[str], visits: Visits, as_text: Sequence[str | None]) -> pd.DataFrame:
         columns = {name: self._column(name, visits, name in as_text) for name in names}
@@ -250,10 +285,10 @@ class Roster:
             table = pd.concat([table, self._node_matrix(visits)], axis=1)
         table = self._complete(table, visits, left_out)
         visits = {person: own for index, (person, own) in enumerate(visits.items()) if index in table.index}
-        if len(table) < 3:
-            reasons = listing((f"{person}: {reason}" for person, _, reason in left_out), 5)
-            raise NothingSelectedError(
-                f"A group needs at least 3 subjects, but {len(table)} have results. Left out: {reasons}."
+        if len(table) < FEWEST_PEOPLE:
+            reasons = listing(dict.fromkeys(f"{person}: {reason}" for person, _, reason in left_out), 5)
+            raise TooFewError(
+                f"A group needs at least {FEWEST_PEOPLE} subjects, but {len(table)} have results. Left out: {reasons}."
             )
         if terms is None:
             # Means and spreads must be those of the people who remain.
@@ -290,6 +325,21 @@ class Roster:
             raise InputError(f"'{name}' holds numbers in some folders' tables and labels in others. Code it alike.")
         check_spellings((value for value in values.values() if isinstance(value, str)), f"The column '{name}'")
         return [values[person] for person in visits]
+
+
+def _matches(query: Mapping[str, Sequence[object]], entities: Mapping[str, str], keys: Mapping[str, str]) -> bool:
+    """Whether a query allows those of some entities that are known. ``keys`` gives the short form of each."""
+    return all(
+        _allows(query[name], key, entities[key]) for name, key in keys.items() if name in query and key in entities
+    )
+
+
+def _allows(labels: Sequence[object], key: str, value: str) -> bool:
+    """A result of several tasks needs each of them, and a template stands for all of its cohorts."""
+    parts = {"task": value.split("+"), "space": value.split("+")[:1]}.get(key, [value])
+    return "*" in labels or any(
+        all(any(same_label(label, part) for label in labels) for part in whole) for whole in ([value], parts)
+    )
 
 
 def _parse_rule(name: str) -> tuple[str, dict[str, str]]:

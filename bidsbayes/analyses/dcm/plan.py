@@ -15,8 +15,8 @@ from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
 from bidsbayes.inputs.errors import InputError, naming, suggest
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import file_digest
-from bidsbayes.io.names import entities_of, file_labels
-from bidsbayes.io.runs import NATIVE, RunFiles
+from bidsbayes.io.names import NATIVE, entities_of, file_labels
+from bidsbayes.io.runs import RunFiles
 
 _OWN_SPACES = (NATIVE, "T1w", "anat")
 

@@ -17,7 +17,7 @@ from bidsbayes.inputs.dcm_file import Region
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_mask, read_volume
 
 ContrastFiles = Mapping[str, Mapping[str, Path | str]]
 
@@ -71,7 +71,7 @@ def extract_regions(
     Conditions that are no input of any model are confounds, as the design's nuisance columns are.
     """
     dcm.check_contrasts(list(contrasts))
-    masks = [read_volume(run.mask) for run in runs]
+    masks = [read_mask(run.mask) for run in runs]
     grid = MaskedGrid(np.all([mask.get_fdata() > 0 for mask in masks], axis=0), masks[0].affine)
     members = {}
     for name, region in dcm.space.regions.items():

@@ -34,7 +34,7 @@ from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.io.files import write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood
-from bidsbayes.io.names import file_labels
+from bidsbayes.io.names import entities_of, file_labels
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,8 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     if len({variance is None for _, variance in files}) > 1:
         lacking = next(effect for effect, variance in files if variance is None)
         raise InputError(
-            f"{lacking} has no stat-variance map beside it, but other subjects' maps do. Add it, or exclude it."
+            f"{lacking} has no stat-variance map beside it, but other subjects' maps do. Add it, or give "
+            f"--exclude sub-{entities_of(lacking)['sub']}."
         )
     headers = [
         read_header(v.files[0][0]) if v.files else load_likelihood(v.likelihoods[0]).grid.mask_image() for v in visits

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bidsbayes.analyses.cohort.results import Results, check_current, log_left_out, selected_results
 from bidsbayes.analyses.cohort.roster import Roster
+from bidsbayes.analyses.cohort.shortfalls import plan_tasks
 from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.analyses.configuration import GroupConfiguration
 from bidsbayes.analyses.dcm.group import pool_dcms
@@ -27,9 +29,9 @@ from bidsbayes.derivatives.output_folder import (
 )
 from bidsbayes.derivatives.subject_maps import SavedMaps, find_dcms, find_evidence, find_maps
 from bidsbayes.inputs.dcm_file import read_model_file
-from bidsbayes.inputs.errors import MissingInputError, NothingSelectedError, UsageError
+from bidsbayes.inputs.errors import MissingInputError, NothingSelectedError, UsageError, listing
 from bidsbayes.io.atlases import read_atlas
-from bidsbayes.io.names import file_labels
+from bidsbayes.io.names import file_labels, tasks_in
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import group_flag_model
 from bidsbayes.statsmodel.schema import Node
@@ -74,6 +76,11 @@ class GroupLevel:
         """Choose and check the subjects' results of each analysis, and log who is left out."""
         analyses = self._dcm_plans(self.configuration.dcm) if self.configuration.dcm else self._map_plans()
         log_left_out(analysis.cohort for analysis in analyses)
+        made = {task for analysis in analyses for task in tasks_in(analysis.entities.get("task", ""))}
+        if lacking := [label for label in self.configuration.task if label.removeprefix("task-") not in made]:
+            raise NothingSelectedError(
+                f"--task names {listing(lacking)}, which has too few subjects or none of the contrasts. Leave it out."
+            )
         return analyses
 
     def preview(self, analyses: Sequence[Analysis]) -> list[str]:
@@ -145,7 +152,7 @@ class GroupLevel:
         )
         roster = self._roster(everyone, everyone.Nodes[0])
         wanted = self.models if self.configuration.model else []
-        plans = [plan_selection(roster, results, wanted) for results in self._tasks(roster, evidence)]
+        plans = plan_tasks(self._tasks(roster, evidence), partial(plan_selection, roster, wanted=wanted))
         self._check_current(roster, plans)
         return plans
 
@@ -174,8 +181,8 @@ class GroupLevel:
                 f"No subject has fits of {model_file.name}. Run the participant level with --dcm first."
             )
         roster = self._roster(self.models[0], self.models[0].Nodes[0])
-        plans: list[Analysis] = []
-        for results in self._tasks(roster, found):
+
+        def plan_task(results: Results) -> Analysis:
             plan = plan_dcm_group(
                 roster,
                 results,
@@ -185,7 +192,9 @@ class GroupLevel:
                 fields=configuration.peb_fields,
             )
             check_model_file(plan, space, model_file)
-            plans.append(plan)
+            return plan
+
+        plans = plan_tasks(self._tasks(roster, found), plan_task)
         self._check_current(roster, plans)
         return plans
 

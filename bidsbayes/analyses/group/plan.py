@@ -1,19 +1,20 @@
 """Planning group maps: a Dataset node's analyses, and which saved maps make up each person's one estimate."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from bidsbayes.analyses.cohort.results import Results, check_alike, in_cohort, kept_runs
-from bidsbayes.analyses.cohort.roster import Cohort, LeftOut, Person, Roster
+from bidsbayes.analyses.cohort.roster import FEWEST_PEOPLE, Cohort, LeftOut, Person, Roster, TooFewError
+from bidsbayes.analyses.cohort.shortfalls import Shortfalls, task_name
 from bidsbayes.analyses.subject.contrasts import named_weights
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.group.design import SiteDesign
-from bidsbayes.inputs.errors import InputError, NothingSelectedError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, naming, suggest
 from bidsbayes.io.atlases import Atlas
-from bidsbayes.io.names import file_labels, stem_of
+from bidsbayes.io.names import file_labels, run_name, stem_of
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import contrast_sd
 from bidsbayes.statsmodel.upper_design import combined, passes
@@ -41,6 +42,7 @@ class GroupPlan:
     ----------
     contrasts : a vector of weights for a t contrast, and a matrix for an F contrast
     results, weights : the saved results that the visits come from, and the first-level contrast's weights
+    input : the first-level contrast's name
     atlas : that of the regional model, if one was asked for
     ours : whether the maps are in percent signal change
     modulator_sd : what the threshold is for; one, for plain conditions, and ``None`` if it is not known
@@ -60,6 +62,7 @@ class GroupPlan:
     results: Results = ()
     weights: Mapping[str, float] | None = None
     atlas: Atlas | None = None
+    input: str = ""
 
     def __repr__(self) -> str:
         return f"<GroupPlan | {self.summary}>"
@@ -73,43 +76,123 @@ class GroupPlan:
 
 def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, named: bool) -> list[GroupPlan]:
     """The analyses of the roster's node, for each task. If ``named``, their entities hold the node's name."""
-    node = roster.node
-    chosen = roster.settings.inputs
+    _check_chosen(roster, tasks)
+    _check_tasks_apart(model, roster, tasks)
+    marks = {"node": file_labels([one.Name for one in model.Nodes])[roster.node.Name]} if named else {}
+    conditions = _conditions(tasks)
+    shortfalls = Shortfalls()
     plans: list[GroupPlan] = []
-    known = dict.fromkeys(name for results in tasks for _, saved in results for name in saved.maps)
-    conditions = list(dict.fromkeys(name for results in tasks for _, saved in results for name in saved.conditions))
-    for name, expression in chosen.items():
-        if name not in known and not (expression and conditions):
-            raise NothingSelectedError(f"No subject has the contrast '{name}'. {suggest(name, known)}")
     for results in tasks:
-        kept = [
-            (p, saved) for p, saved in results if any(not roster.reason_against(p, run) for run in saved.runs)
-        ] or results
-        check_alike(kept, model)
-        shared = {key: value for key, value in kept[0][1].entities.items() if key in ("task", "space", "model")}
-        shared |= {"node": file_labels([one.Name for one in model.Nodes])[node.Name]} if named else {}
-        inputs = {
-            name: named_weights(expression, conditions) if expression and conditions else _saved_weights(kept, name)
-            for name, expression in (chosen or dict.fromkeys(_inputs(model, roster, kept))).items()
-        }
-        if node.combines(list(inputs)):
-            plans += _plan_combinations(roster, results, inputs, shared)
-            continue
-        if len(inputs) > 1 and "contrast" not in node.GroupBy:
-            raise InputError(
-                f"The node '{node.Name}' would count each person once for each contrast. Add 'contrast' to its GroupBy."
+        with shortfalls.of(task_name(results), (person for person, _ in results)):
+            plans += _plan_task(model, roster, results, conditions, marks, shortfalls)
+    for name, expression in roster.settings.inputs.items():
+        if not roster.node.combines(list(roster.settings.inputs)) and all(plan.input != name for plan in plans):
+            shortfalls.raise_any(_part_of("", name))
+            if not plans:
+                shortfalls.raise_any()
+            raise NothingSelectedError(
+                f"No task has all conditions of the contrast '{name}'. Give --contrast '{name}={expression}' to the "
+                f"participant level, which fits those tasks together, and then --contrast '{name}' here."
             )
-        for name, label in file_labels(inputs).items():
-            weights = inputs[name]
-            if any(name in saved.maps or (weights and set(weights) <= set(saved.conditions)) for _, saved in results):
-                plans += _plan_contrast(roster, results, name, weights, shared | {"input": label})
+    plans = shortfalls.settle(plans)
+    _check_edge(model, roster, [pair for results in tasks for pair in results])
     if not plans:
-        raise NothingSelectedError(f"No contrast that three subjects share reaches the node '{node.Name}'.")
+        raise NothingSelectedError(
+            f"No result reaches the node '{roster.node.Name}'. Check the model's Input, and the edge's Filter."
+        )
     return plans
 
 
-def _inputs(model: StatsModel, roster: Roster, results: Results) -> list[str]:
-    """The saved contrasts that the edge to the roster's node brings."""
+def _conditions(tasks: Sequence[Results]) -> list[str]:
+    return list(dict.fromkeys(name for results in tasks for _, saved in results for name in saved.conditions))
+
+
+def _part_of(task: str, contrast: str) -> str:
+    return f"{task}, contrast {contrast}".removeprefix("all, ") if task else f"contrast {contrast}"
+
+
+def _check_chosen(roster: Roster, tasks: Sequence[Results]) -> None:
+    known = dict.fromkeys(name for results in tasks for _, saved in results for name in saved.maps)
+    for name, expression in roster.settings.inputs.items():
+        if name not in known and not (expression and _conditions(tasks)):
+            raise NothingSelectedError(f"No subject has the contrast '{name}'. {suggest(name, known)}")
+        if expression and _conditions(tasks):
+            named_weights(expression, _conditions(tasks))
+
+
+def _check_tasks_apart(model: StatsModel, roster: Roster, tasks: Sequence[Results]) -> None:
+    """Each task has its own analyses, so refuse a node that says to pool a contrast over tasks."""
+    if roster.settings.group_formula is not None or "task" in roster.node.GroupBy or len(tasks) < 2:
+        return
+    seen = set()
+    for results in tasks:
+        entities = results[0][1].entities
+        names = roster.settings.inputs or _on_edge(model, roster, results)[0]
+        for name in dict.fromkeys(names):
+            if len(_having(results, name, None)) < FEWEST_PEOPLE:
+                continue
+            if (entities.get("model"), name) in seen:
+                raise InputError(
+                    f"The node '{roster.node.Name}' would pool the contrast '{name}' over tasks, and count people "
+                    "twice. Add 'task' to its GroupBy, pool the tasks in a Subject node, or choose one, as with "
+                    f"--task {entities.get('task')}."
+                )
+            seen.add((entities.get("model"), name))
+
+
+def _plan_task(
+    model: StatsModel,
+    roster: Roster,
+    results: Results,
+    conditions: Sequence[str],
+    marks: Mapping[str, str],
+    shortfalls: Shortfalls,
+) -> list[GroupPlan]:
+    node = roster.node
+    kept = [(one, saved) for one, saved in results if not all(roster.reason_against(one, run) for run in saved.runs)]
+    kept = kept or list(results)
+    check_alike(kept, model)
+    shared = {key: value for key, value in kept[0][1].entities.items() if key in ("task", "space", "model")} | {**marks}
+    chosen = roster.settings.inputs
+    if not chosen:
+        brought = _on_edge(model, roster, kept)[0]
+        chosen = dict.fromkeys(_common(brought, kept))
+        for name in dict.fromkeys(name for name in brought if name not in chosen):
+            with shortfalls.of(_part_of(task_name(results), name), _having(kept, name, None)):
+                raise TooFewError(f"No contrast that {FEWEST_PEOPLE} subjects share reaches the node '{node.Name}'.")
+    inputs = {
+        name: named_weights(expression, conditions) if expression and conditions else _saved_weights(kept, name)
+        for name, expression in chosen.items()
+    }
+    if node.combines(list(inputs)):
+        return list(_plan_combinations(roster, results, inputs, shared))
+    if len(inputs) > 1 and "contrast" not in node.GroupBy:
+        raise InputError(
+            f"The node '{node.Name}' would count each person once for each contrast. Add 'contrast' to its GroupBy."
+        )
+    plans = []
+    for name, label in file_labels(inputs).items():
+        if people := _having(results, name, inputs[name]):
+            with shortfalls.of(_part_of(task_name(results), name), people):
+                plans += _plan_contrast(roster, results, name, inputs[name], shared | {"input": label})
+    return plans
+
+
+def _having(results: Results, name: str, weights: Mapping[str, float] | None) -> list[Person]:
+    """The people who have a contrast, or all of its conditions."""
+    people = (
+        one for one, saved in results if name in saved.maps or (weights and set(weights) <= set(saved.conditions))
+    )
+    return list(dict.fromkeys(people))
+
+
+def _common(names: Sequence[str], results: Results) -> list[str]:
+    """A contrast that under three people have is someone's own addition."""
+    return [name for name in dict.fromkeys(names) if names.count(name) >= min(FEWEST_PEOPLE, len(results))]
+
+
+def _on_edge(model: StatsModel, roster: Roster, results: Results) -> tuple[list[str], list[str]]:
+    """Each result's contrasts that the edge to the roster's node brings, and all names that its source has for any."""
     edge = model.edge_to(roster.node)
     names: list[str] = []
     known: list[str] = []
@@ -119,18 +202,25 @@ def _inputs(model: StatsModel, roster: Roster, results: Results) -> list[str]:
             known += aliases
             if aliases and passes(edge, "contrast", *aliases):
                 names.append(name)
-    if edge and not known:
+    return names, known
+
+
+def _check_edge(model: StatsModel, roster: Roster, results: Results) -> None:
+    """Refuse an edge whose source or contrasts no result of any task has."""
+    edge = model.edge_to(roster.node)
+    if edge is None or roster.settings.inputs or not results:
+        return
+    known = _on_edge(model, roster, results)[1]
+    if not known:
         raise InputError(
             f"No subject has results of the node '{edge.Source}'. Run the participant level with this model."
         )
-    for wanted in edge.Filter.get("contrast", ()) if edge else ():
-        if edge and not passes(edge.model_copy(update={"Filter": {"contrast": (wanted,)}}), "contrast", *known):
+    for wanted in edge.Filter.get("contrast", ()):
+        if not passes(edge.model_copy(update={"Filter": {"contrast": (wanted,)}}), "contrast", *known):
             raise InputError(
                 f"The edge to '{edge.Destination}' names no contrast '{wanted}'. "
                 f"{suggest(wanted, dict.fromkeys(known))}"
             )
-    # A contrast that under three people have is someone's own addition.
-    return [name for name in dict.fromkeys(names) if names.count(name) >= min(3, len(results))]
 
 
 def _saved_weights(results: Results, name: str) -> Mapping[str, float] | None:
@@ -188,7 +278,8 @@ def _visits(
         if not kept:
             continue
         if weights and not set(weights) <= {name for index in kept for name in saved.runs[index].conditions}:
-            left_out.append((person, stem_of(saved.entities), "it lacks a condition of the contrast"))
+            reason = f"it lacks a condition of the contrast{_other_case(weights, saved.conditions)}"
+            left_out.append((person, stem_of(saved.entities), reason))
             continue
         if weights is None and saved.settings is None:
             visit = replace(visit, files=tuple(saved.maps[name][index] for index in kept))
@@ -200,10 +291,32 @@ def _visits(
             left_out.append((person, stem_of(saved.entities), "its contrast needs a run that is left out"))
             continue
         if sessions.setdefault(person, {}).setdefault(session, visit) is not visit:
-            raise InputError(
-                f"{person} has several results for one session, such as {stem_of(saved.entities)}. Keep one."
+            raise UsageError(
+                f"{person} has several results for one session, which earlier commands fitted apart. Run the "
+                f"participant level again for all of its runs, or give --exclude {run_name(saved.entities)}."
             )
     return sessions
+
+
+def _lacking(results: Results, name: str, weights: Mapping[str, float] | None) -> list[LeftOut]:
+    """The visits that have results of the task, and none of a contrast that only its saved maps can give."""
+    if weights is not None:
+        return []
+    visits: dict[tuple[Person, str | None], list[str]] = {}
+    for person, saved in results:
+        visits.setdefault((person, saved.entities.get("ses")), []).extend(saved.maps)
+    return [
+        (person, f"ses-{session}" if session else "all", f"it has no contrast '{name}'{_other_case([name], names)}")
+        for (person, session), names in visits.items()
+        if name not in names
+    ]
+
+
+def _other_case(wanted: Iterable[str], held: Sequence[str]) -> str:
+    """The end of a reason, if one of the names that are missing is there in another letter case."""
+    missing = {name.casefold() for name in wanted if name not in held}
+    twin = next((name for name in held if name.casefold() in missing), None)
+    return f", but has '{twin}', which differs only in letter case" if twin else ""
 
 
 def _modulator_sd(results: Results, name: str, weights: Mapping[str, float] | None) -> float | None:
@@ -227,44 +340,78 @@ def _plan_contrast(
     *,
     mean: bool = False,
 ) -> list[GroupPlan]:
-    left_out: list[LeftOut] = []
+    left_out = _lacking(results, name, weights)
     plans = []
     with naming(f"The group's contrast '{name}'"):
         sessions = _visits(roster, results, name, weights, left_out)
-        known = sorted({session for own in sessions.values() for session in own})
-        parts = {
-            part: named_weights(expression.replace("ses-", ""), known)
-            for part, expression in roster.settings.visit_contrasts.items()
-        }
-        parts |= {f"ses-{session}": {session: 1.0} for session in known if session and "session" in roster.node.GroupBy}
-        part_labels = file_labels(parts)
-        for part, shares in (parts or {"": {}}).items():
-            missing = {person: set(shares) - set(own) for person, own in sessions.items()}
-            lacking = [(person, "all", f"it has no ses-{min(gap)}") for person, gap in missing.items() if gap]
-            used = {p: shares or dict.fromkeys(own, 1 / len(own)) for p, own in sessions.items() if not missing[p]}
-            cohorts = roster.cohorts(
-                {person: list(own) for person, own in used.items()}, [*left_out, *lacking], mean=mean
-            )
+        _check_sessions_apart(roster, results, name)
+        parts = _visit_parts(roster, sessions, left_out)
+        for part, part_label in file_labels(parts).items():
+            shares, lacking = _shares(sessions, parts[part])
+            cohorts = roster.cohorts({one: list(own) for one, own in shares.items()}, [*left_out, *lacking], mean=mean)
             for subgroup, label in file_labels(cohorts).items():
                 cohort = cohorts[subgroup]
-                plans.append(
-                    GroupPlan(
-                        entities
-                        | ({"visits": part_labels[part]} if part else {})
-                        | ({"of": label} if subgroup else {}),
-                        ", ".join(filter(None, (name, part, subgroup))),
-                        roster,
-                        cohort,
-                        SiteDesign.of(cohort.design.matrix, cohort.sites),
-                        [
-                            [replace(sessions[p][key], share=share) for key, share in used[p].items()]
-                            for p in cohort.people
-                        ],
-                        cohort.design.contrasts(roster.settings.group_contrasts),
-                        results[0][1].settings is not None,
-                        _modulator_sd(results, name, weights),
-                        results=in_cohort(results, cohort),
-                        weights=weights,
-                    )
+                marks = ({"visits": part_label} if part else {}) | ({"of": label} if subgroup else {})
+                plan = GroupPlan(
+                    entities=entities | marks,
+                    name=", ".join(filter(None, (name, part, subgroup))),
+                    roster=roster,
+                    cohort=cohort,
+                    design=SiteDesign.of(cohort.design.matrix, cohort.sites),
+                    visits=[
+                        [replace(sessions[person][session], share=share) for session, share in shares[person].items()]
+                        for person in cohort.people
+                    ],
+                    contrasts=cohort.design.contrasts(roster.settings.group_contrasts),
+                    ours=results[0][1].settings is not None,
+                    modulator_sd=_modulator_sd(results, name, weights),
+                    results=in_cohort(results, cohort),
+                    weights=weights,
+                    input=name,
                 )
+                plans.append(plan)
     return plans
+
+
+def _check_sessions_apart(roster: Roster, results: Results, name: str) -> None:
+    """Refuse to group by session a contrast that has already pooled them."""
+    if "session" not in roster.node.GroupBy or "ses-" in name:
+        return
+    for person, saved in results:
+        if name in saved.maps and len({run.entities.get("ses") for run in saved.runs}) > 1:
+            raise InputError(
+                f"the node '{roster.node.Name}' groups by session, but an earlier node has pooled those of {person}. "
+                "Add 'session' to the GroupBy of every node before it, or remove it here."
+            )
+
+
+def _visit_parts(
+    roster: Roster, sessions: Mapping[Person, Mapping[str, Visit]], left_out: list[LeftOut]
+) -> dict[str, dict[str, float]]:
+    """The weights of the sessions in each analysis, by its name. With no name and no weights, it is their mean."""
+    known = sorted({session for own in sessions.values() for session in own})
+    parts = {
+        part: named_weights(expression.replace("ses-", ""), known)
+        for part, expression in roster.settings.visit_contrasts.items()
+    }
+    if "session" in roster.node.GroupBy:
+        people = {session: [one for one, own in sessions.items() if session in own] for session in known if session}
+        large = [session for session, own in people.items() if len(own) >= FEWEST_PEOPLE] or list(people)
+        parts |= {f"ses-{session}": {session: 1.0} for session in large}
+        for session in sorted(set(people) - set(large)):
+            left_out += [(one, f"ses-{session}", "too few subjects have it for a group") for one in people[session]]
+    return parts or {"": {}}
+
+
+def _shares(
+    sessions: Mapping[Person, Mapping[str, Visit]], weights: Mapping[str, float]
+) -> tuple[dict[Person, Mapping[str, float]], list[LeftOut]]:
+    """Each person's weight for each session, and those who lack one that has a weight."""
+    shares = {}
+    lacking: list[LeftOut] = []
+    for person, own in sessions.items():
+        if missing := set(weights) - set(own):
+            lacking.append((person, "all", f"it has no ses-{min(missing)}"))
+        else:
+            shares[person] = weights or dict.fromkeys(own, 1 / len(own))
+    return shares, lacking

@@ -72,7 +72,7 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
         if lacking := [name for name in names if name not in saved.maps]:
             raise InputError(
                 f"{person} has no evidence for the model '{lacking[0]}'. Give every subject all models in one run, "
-                f"or use --exclude. {suggest(lacking[0], saved.maps)}"
+                f"or give --exclude {person}. {suggest(lacking[0], saved.maps)}"
             )
         for model in wanted if saved.settings else ():
             if any(

@@ -60,7 +60,10 @@ def resolve_contrasts(
             else:
                 found[name] = weights
         if not any(name in found for found in resolved):
-            raise InputError(f"No subject has all conditions of the contrast '{name}' in one session and task.")
+            raise InputError(
+                f"No saved fit has all conditions of the contrast '{name}'. If they are of different tasks, give "
+                f"--contrast '{name}={expression}' to the participant level, which fits those together."
+            )
     return resolved, notes
 
 

@@ -17,7 +17,7 @@ from bidsbayes.derivatives.records import ComparedModel, EvidenceRecord
 from bidsbayes.glm.comparison import compare_designs
 from bidsbayes.inference import model_probabilities
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import read_volume, write_image
+from bidsbayes.io.images import read_mask, write_image
 from bidsbayes.spatial.evidence import jackknife_error
 
 
@@ -41,7 +41,7 @@ def compare_plans(plans: Sequence[FitPlan], out_dir: Path, n_threads: int | None
         (
             read_percent_series(
                 run.files.bold,
-                read_volume(Path(str(run.files.mask))),
+                read_mask(Path(str(run.files.mask))),
                 run.censored,
                 per_voxel=settings.scaling == "voxel",
             )[:2]

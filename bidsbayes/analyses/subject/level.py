@@ -9,7 +9,8 @@ from bidsbayes.analyses.anatomy.plan import RawSubject, plan_raw
 from bidsbayes.analyses.configuration import ParticipantConfiguration
 from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.models import first_level_models, selection_of
-from bidsbayes.analyses.subject.plan import StudyPlan, analysable_runs, input_datasets, plan_fits
+from bidsbayes.analyses.subject.plan import StudyPlan, input_datasets, plan_fits
+from bidsbayes.analyses.subject.pools import analysable_runs
 from bidsbayes.compute.allocation import available_cores
 from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.derivatives.output_folder import (
@@ -19,12 +20,15 @@ from bidsbayes.derivatives.output_folder import (
     named_folder,
 )
 from bidsbayes.inputs.errors import SubjectFaults, listing
+from bidsbayes.inputs.exclusions import BY_THE_USER
+from bidsbayes.io.finder import find_runs
 from bidsbayes.io.names import run_name, stem_of
-from bidsbayes.io.runs import Omission, RunFiles, find_runs
+from bidsbayes.io.runs import Omission, RunFiles
 from bidsbayes.io.templates import TemplateFiles
 
 logger = logging.getLogger(__name__)
 
+_MOST_NAMED = 20
 _OF_MAPS = (
     "contrast",
     "prior",
@@ -33,6 +37,7 @@ _OF_MAPS = (
     "probability",
     "hrf",
     "condition_column",
+    "rename_condition",
     "scaling",
     "ar_order",
 )
@@ -46,7 +51,7 @@ class ParticipantLevel:
     out_dir : Path
         Where the fits go. Preprocessing goes in the configuration's own ``out_dir``, and serves every name.
     faults : SubjectFaults
-        Those of the subjects that cannot be analysed. Planning adds to them, and to ``omitted``.
+        Those of the subjects that cannot be analysed, wholly or in part. Planning adds to them, and to ``omitted``.
     """
 
     def __init__(self, configuration: ParticipantConfiguration) -> None:
@@ -91,8 +96,8 @@ class ParticipantLevel:
     def preprocessed_runs(self) -> list[RunFiles]:
         """The selected runs of a study that came preprocessed."""
         runs = find_runs(self.configuration.bids_dir, self.derivatives, self.selection, self.faults, self.omitted)
-        runs, notes = analysable_runs(runs, self.selection, self.dcm)
-        self._log_choice(notes)
+        runs = analysable_runs(runs, self.selection, self.omitted, self.dcm)
+        self._log_choice()
         return runs
 
     def raw_subjects(self) -> list[RawSubject]:
@@ -112,39 +117,45 @@ class ParticipantLevel:
         logger.info(
             f"The study is raw, so it is preprocessed here, with no distortion correction. Subjects: {len(subjects)}."
         )
-        self._log_choice(notes)
+        self._log_choice()
+        _log_notes(("", note) for note in notes)
         return subjects
 
     def plan(self, runs: Sequence[RunFiles]) -> StudyPlan:
         """Check every design of preprocessed runs, and log what there is to fit."""
+        n_logged = len(self.omitted)
         plan = plan_fits(
             runs,
             self.fit_sources,
             self.models,
             self.faults,
+            self.omitted,
+            selection=self.selection,
             expressions=self.configuration.contrast,
+            renamed=self.configuration.rename_condition,
             dcm=self.dcm,
-            omitted=self.omitted,
             n_processes=self.configuration.nprocs,
         )
-        if plan.fits and not any(fit.conditions for fit in plan.fits):
+        if plan.fits and not self.faults and not any(fit.conditions for fit in plan.fits):
             self.configuration.refuse(_OF_MAPS, "for resting runs, which get no maps")
         planned = [run for fit in plan.fits for run in fit.runs]
         if planned:
             n_runs = len({run.files.bold for run in planned})
             n_contrasts = sum(len(fit.contrasts) for fit in plan.fits)
             logger.info(f"Subjects: {len(plan.subjects)}. Runs: {n_runs}. Contrasts: {n_contrasts}.")
+        _log_omissions([*self.omitted[n_logged:], *(one for fit in plan.fits for one in fit.omitted if one.contrast)])
         _log_notes(("", note) for note in plan.notes)
         _log_notes((stem_of(fit.entities), note) for fit in plan.fits for note in fit.notes)
-        _log_notes((stem_of(run.files.entities), note) for run in planned for note in run.notes)
+        _log_notes(dict.fromkeys((stem_of(run.files.entities), note) for run in planned for note in run.notes))
         return plan
 
-    def _log_choice(self, notes: Iterable[str]) -> None:
-        for omission in self.omitted:
-            logger.info(f"Left out: {run_name(omission.entities)}: {omission.reason}.")
-            if len(omission.entities) == 1 and FitFolder.finished(self.out_dir, omission.entities["sub"]):
-                logger.warning(f"{run_name(omission.entities)} keeps its earlier results. Exclude it from groups too.")
-        _log_notes(("", note) for note in notes)
+    def _log_choice(self) -> None:
+        _log_omissions(self.omitted)
+        excluded = [one.entities["sub"] for one in self.omitted if one.reason == BY_THE_USER and len(one.entities) == 1]
+        if fitted := [f"sub-{label}" for label in excluded if FitFolder.finished(self.out_dir, label)]:
+            logger.warning(
+                f"The earlier results of {listing(fitted)} are kept. Give the group level this --exclude too."
+            )
 
     def estimate(self, costs: Sequence[tuple[float, float]]) -> list[str]:
         """A line on the time and memory of subjects, given each one's CPU seconds and GB."""
@@ -170,6 +181,17 @@ class ParticipantLevel:
         subjects = plan.subjects.values()
         costs = [(sum(fit.cpu_seconds for fit in fits), max(fit.memory_gb for fit in fits)) for fits in subjects]
         return lines + self.estimate(costs)
+
+
+def _log_omissions(omitted: Iterable[Omission]) -> None:
+    """Each reason once, with what it leaves out. Faults have a table of their own."""
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for omission in omitted:
+        if not omission.is_fault:
+            part = f"'{omission.contrast}' of " if omission.contrast else ""
+            names[omission.reason][part + run_name(omission.entities)] = None
+    for reason, own in names.items():
+        logger.info(f"Left out: {listing(own, _MOST_NAMED)}: {reason}.")
 
 
 def _log_notes(notes: Iterable[tuple[str, str]]) -> None:

@@ -14,7 +14,7 @@ from bidsbayes.inputs.errors import naming
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
 from bidsbayes.io.designs import load_design
-from bidsbayes.io.images import read_volume, write_image
+from bidsbayes.io.images import read_mask, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 
 
@@ -45,7 +45,7 @@ def fit_run_file(
 ) -> tuple[Path, Path]:
     """Fit one run in percent signal change. Returns its likelihood and its mean image, written in ``folder``."""
     matrix = load_design(design)
-    grid, series, baseline = read_percent_series(bold, read_volume(mask), censored, per_voxel=model.scaling == "voxel")
+    grid, series, baseline = read_percent_series(bold, read_mask(mask), censored, per_voxel=model.scaling == "voxel")
     with naming(bold):
         likelihood = fit_run(
             series, matrix, grid, effects=effects, ar_order=model.ar_order, seed=seed, n_threads=n_threads

@@ -1,27 +1,29 @@
 """Planning a study: which runs are pooled, with which contrasts. Every table is checked before any fit."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from bidsbayes.analyses.dcm.plan import DcmPlan
+from bidsbayes.analyses.subject.across_tasks import Crossing, contrast_conditions, find_crossings
 from bidsbayes.analyses.subject.contrasts import Contrast
-from bidsbayes.analyses.subject.run_plan import RunPlan, plan_run
+from bidsbayes.analyses.subject.pools import FailedPools, pools_of, shared_entities, stem_without
+from bidsbayes.analyses.subject.run_plan import RunPlan, check_one_grid, plan_runs
 from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.compute.threads import process_map
-from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inputs.choices import MAX_COMPARED
-from bidsbayes.inputs.errors import Faults, InputError, SubjectFaults, UsageError, listing, naming
-from bidsbayes.inputs.events import check_spellings
-from bidsbayes.inputs.images import read_header
-from bidsbayes.io.names import POOLED_ENTITIES, describes, file_labels, stem_of
-from bidsbayes.io.runs import Omission, RunFiles, Selection, is_preprocessed
+from bidsbayes.inputs.errors import InputError, SubjectFaults, UsageError, listing, naming
+from bidsbayes.io.finder import is_preprocessed
+from bidsbayes.io.names import file_labels, run_name, stem_of
+from bidsbayes.io.runs import Omission, RunFiles, Selection
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import with_contrasts
 from bidsbayes.statsmodel.modulators import ModulatorSds
-from bidsbayes.statsmodel.subject_nodes import spans_sessions, subject_outputs
+from bidsbayes.statsmodel.schema import TRIAL_TYPE
+from bidsbayes.statsmodel.subject_nodes import check_grouping, spans, subject_outputs
 
 _RUNS_WORTH_PROCESSES = 200
 
@@ -30,7 +32,16 @@ _RUNS_WORTH_PROCESSES = 200
 class FitPlan:
     """The runs of one subject and task that a model pools, and the contrasts to map from them.
 
-    ``sources`` names the input data sets, for provenance. ``omitted`` are the runs of its task that it does not pool.
+    Attributes
+    ----------
+    sources : dict
+        The input data sets, by the names that provenance uses.
+    omitted : tuple of Omission
+        The contrasts that it cannot make, and its subject's runs that are in no fit.
+    across_tasks : bool
+        Whether it is only for contrasts between tasks, whose runs have their own fits too.
+    beside : tuple of str
+        The tasks of the other fits that share some of its runs.
     """
 
     sources: Mapping[str, Path]
@@ -42,6 +53,8 @@ class FitPlan:
     notes: tuple[str, ...] = ()
     modulator_sds: ModulatorSds = field(default_factory=dict)
     omitted: tuple[Omission, ...] = ()
+    across_tasks: bool = False
+    beside: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<FitPlan | {stem_of(self.entities)}, {len(self.runs)} runs, {len(self.contrasts)} contrasts>"
@@ -50,6 +63,11 @@ class FitPlan:
     def conditions(self) -> list[str]:
         """The conditions that any run holds."""
         return list(dict.fromkeys(name for run in self.runs for name in run.conditions))
+
+    @property
+    def files(self) -> list[RunFiles]:
+        """Those of each run."""
+        return [run.files for run in self.runs]
 
     @property
     def timings(self) -> list[tuple[float, float]]:
@@ -102,78 +120,210 @@ def input_datasets(bids_dir: Path, derivatives: Path | None) -> dict[str, Path]:
     return {"preprocessed": derivatives.resolve(), "raw": bids_dir.resolve()}
 
 
-def analysable_runs(
-    runs: list[RunFiles], selection: Selection, dcm: DcmPlan | None = None
-) -> tuple[list[RunFiles], list[str]]:
-    """The runs without the tasks that have no events, unless those were asked for, and notes on those.
-
-    For models with no inputs, those tasks are kept, as rest.
-    """
-    tasks = {str(run.entities.get("task")) for run in runs}
-    with_events = {str(run.entities.get("task")) for run in runs if run.events}
-    if dcm and not dcm.conditions:
-        resting = tasks - with_events | {"rest"}
-        return [replace(run, at_rest=str(run.entities.get("task")) in resting) for run in runs], []
-    asked = selection.tasks or any("task" in query for query in selection.queries)
-    skipped = tasks - with_events if with_events and not asked else set()
-    notes = [f"task-{task} has no events, and is skipped." for task in sorted(skipped)]
-    return [run for run in runs if str(run.entities.get("task")) not in skipped], notes
-
-
 def plan_fits(
     runs: Sequence[RunFiles],
     sources: Mapping[str, Path],
     models: Sequence[StatsModel],
     faults: SubjectFaults,
+    omitted: list[Omission],
     *,
-    expressions: Mapping[str, str] | None = None,
+    selection: Selection,
+    expressions: Mapping[str, str],
+    renamed: Collection[str] = (),
     dcm: DcmPlan | None = None,
-    omitted: Sequence[Omission] = (),
     n_processes: int | None = 1,
 ) -> StudyPlan:
-    """Build every design of preprocessed runs. A subject with any fault joins ``faults``, and gets no fit.
+    """Build every design of preprocessed runs. A fit with any fault joins ``faults`` and ``omitted``, and is not made.
 
     A fault of a model itself, which no subject could be fitted with, is raised.
     """
-    tables = StudyTables(sources, runs)
-    fits: list[FitPlan] = []
-    finished: list[StatsModel] = []
-    notes: list[str] = []
-    labels = file_labels(model.Name for model in models)
     _check_rivals(models, dcm)
+    planner = _Planner(sources, StudyTables(sources, runs, selection), FailedPools(sources, faults, omitted), omitted)
+    labels = file_labels(model.Name for model in models)
+    fits: list[FitPlan] = []
+    finished = []
     for model in models:
-        marks = {"model": labels[model.Name]} if len(models) > 1 else {}
-        own = _fits_of(runs, model, sources, marks, faults, n_processes)
+        check_grouping(model)
+        own = planner.pooled_fits(runs, model, n_processes)
         if planned := [run for fit in own for run in fit.runs if run.conditions]:
-            model = with_contrasts(model, tables.resolve(expressions or {}, model, planned))
-            tables.check_names(model, planned)
-        sds = {
-            task: tables.modulator_sds(model, [run for run in planned if run.files.entities.get("task") == task])
-            for task in {fit.entities.get("task") for fit in own}
-        }
-        own = [replace(fit, model=model, modulator_sds=sds[fit.entities.get("task")]) for fit in own]
-        fits += _with_contrasts(own, tables, faults)
+            planner.tables.check_renamed(model, renamed)
+            model = with_contrasts(model, planner.tables.resolve(expressions, model, planned))
+            planner.tables.check_names(model, planned)
+        marks = {"model": labels[model.Name]} if len(models) > 1 else {}
+        fits += [replace(fit, entities=fit.entities | marks) for fit in planner.with_contrasts(own, model)]
         finished.append(model)
-        notes += model.remarks()
     for rivals in comparisons(fits):
-        with faults.of(rivals[0].entities["sub"]):
+        with planner.failed.of(rivals[0].files):
             _check_comparable(rivals)
+    notes = [note for model in finished for note in model.remarks()]
     if dcm is not None and fits:
-        fits = _with_dcm(fits, dcm, notes, faults)
-    fits = [replace(fit, omitted=_omitted_from(fit, omitted)) for fit in fits if fit.entities["sub"] not in faults]
-    return StudyPlan(tuple(fits), tuple(notes), tuple(finished))
+        own = [fit for fit in fits if not fit.across_tasks]
+        fits = _with_dcm(own, dcm, notes, planner.failed) + [fit for fit in fits if fit.across_tasks]
+    fits = [fit for fit in fits if not any(run in planner.failed for run in fit.files)]
+    return StudyPlan(_with_neighbours(fits, omitted), tuple(notes), tuple(finished))
 
 
-def _omitted_from(fit: FitPlan, omitted: Sequence[Omission]) -> tuple[Omission, ...]:
-    own = {key: value for key, value in fit.entities.items() if key in ("sub", "ses", "task")}
-    return tuple(run for run in omitted if describes(own, run.entities))
+@dataclass(frozen=True)
+class _Planner:
+    """What the steps of planning share."""
+
+    sources: Mapping[str, Path]
+    tables: StudyTables
+    failed: FailedPools
+    omitted: list[Omission]
+
+    def pooled_fits(self, runs: Sequence[RunFiles], model: StatsModel, n_processes: int | None) -> list[FitPlan]:
+        """A fit, as yet with no contrasts, for each pool of runs whose designs can be built."""
+        pools = pools_of(runs, model)
+        workers = n_processes if len(runs) > _RUNS_WORTH_PROCESSES else 1
+        fits = []
+        for pool, (planned, faults) in zip(pools, process_map(partial(plan_runs, model), pools, workers), strict=True):
+            is_joined = spans(model, "task") and not pool[0].at_rest
+            entities = shared_entities(pool, self.tables.tasks if is_joined else ())
+            with self.failed.of(pool):
+                faults.check()
+                fit = FitPlan(self.sources, model, entities, planned)
+                with naming(stem_of(entities)):
+                    check_size(float("inf"), len(fit.conditions), len(fit.conditions), 0)
+                fits.append(fit)
+        return fits
+
+    def with_contrasts(self, fits: Sequence[FitPlan], model: StatsModel) -> list[FitPlan]:
+        """The fits with the model's contrasts, and those that contrasts between tasks need."""
+        fits = self._spelt_alike([replace(fit, model=model) for fit in fits], model)
+        planned = [run for fit in fits for run in fit.runs]
+        crossings = find_crossings(model, planned, self.tables)
+        joint = [fit for crossing in crossings for fit in self._joint_fits(crossing, planned, model)]
+        crossing_names = {name for crossing in crossings for name in crossing.contrasts}
+        in_joint = {run.bold for fit in joint for run in fit.files}
+        mapped = []
+        for fit in fits:
+            with self.failed.of(fit.files), naming(stem_of(fit.entities)):
+                fit = self._mapped(fit, ignored=crossing_names)
+                if fit.contrasts or not fit.conditions:
+                    mapped.append(fit)
+                elif not any(run.bold in in_joint for run in fit.files):
+                    raise InputError(
+                        "it has the conditions of none of the model's contrasts. Check its events, or leave it out "
+                        f"with --exclude {run_name(fit.entities)}."
+                    )
+        _check_made([*mapped, *joint], model)
+        return self._finished([*mapped, *joint])
+
+    def _spelt_alike(self, fits: Sequence[FitPlan], model: StatsModel) -> list[FitPlan]:
+        """Fail the fits that spell a condition otherwise than the contrasts do, or than most runs of their task."""
+        held = {name for fit in fits for name in fit.conditions}
+        counts = Counter(
+            (fit.entities.get("task"), name) for fit in fits for run in fit.runs for name in run.conditions
+        )
+        usual = {(task, name.casefold()): name for (task, name), _ in reversed(counts.most_common())}
+        asked = {name.casefold(): name for name in map(model.effect_name, model.run.named) if name not in held}
+        for fit in fits:
+            with self.failed.of(fit.files), naming(stem_of(fit.entities)):
+                for name in fit.conditions:
+                    _check_spelling(name, asked.get(name.casefold(), usual[fit.entities.get("task"), name.casefold()]))
+        return [fit for fit in fits if fit.files[0] not in self.failed]
+
+    def _joint_fits(self, crossing: Crossing, runs: Sequence[RunPlan], model: StatsModel) -> list[FitPlan]:
+        fits = []
+        for entities, pool in crossing.pools(runs, model):
+            with self.failed.of_contrasts(entities, crossing.contrasts), naming(stem_of(entities)):
+                check_one_grid([run.files for run in pool])
+                fit = FitPlan(self.sources, model, entities, tuple(pool), across_tasks=True)
+                fit = self._mapped(fit, only=crossing.contrasts)
+                if fit.contrasts:
+                    names = listing(f"'{name}'" for name in crossing.contrasts)
+                    fits.append(replace(fit, notes=(f"These tasks are also fitted together, for {names}.",)))
+                else:
+                    self.omitted.extend(fit.omitted)
+        return fits
+
+    def _mapped(self, fit: FitPlan, *, only: Collection[str] | None = None, ignored: Collection[str] = ()) -> FitPlan:
+        """A fit with its contrasts, which have no labels yet. It does not miss those that are ``ignored``."""
+        if not fit.conditions:
+            return fit
+        facts = self.tables.facts(fit.runs)
+        if fit.across_tasks:
+            # The nodes see the joined tasks as one, and likewise any joined sessions.
+            joined = {key: fit.entities.get(key, "") for key in ("ses", "task")}
+            facts = replace(facts, entities=[{**run, **joined} for run in facts.entities])
+        made = subject_outputs(fit.model, facts, only)
+        skipped = [
+            Omission(fit.entities, f"there is no condition '{absent}', so the contrast '{name}' is skipped", name)
+            for name, absent in made.skipped.items()
+            if name not in ignored
+        ]
+        contrasts = [Contrast(output.name, "", output.estimate, output.nodes) for output in made.outputs]
+        return replace(fit, contrasts=tuple(contrasts), notes=tuple(made.notes), omitted=tuple(skipped))
+
+    def _finished(self, fits: Sequence[FitPlan]) -> list[FitPlan]:
+        """The fits with what all subjects share: the contrasts' labels, and each task's sds of modulators."""
+        labels = file_labels(contrast.name for fit in fits for contrast in fit.contrasts)
+        runs: dict[str | None, list[RunPlan]] = {}
+        for fit in fits:
+            runs.setdefault(fit.entities.get("task"), []).extend(run for run in fit.runs if run.conditions)
+        sds = {task: self.tables.modulator_sds(fits[0].model, task or "", own) for task, own in runs.items()}
+        return [
+            replace(
+                fit,
+                contrasts=tuple(replace(contrast, label=labels[contrast.name]) for contrast in fit.contrasts),
+                modulator_sds=sds[fit.entities.get("task")],
+            )
+            for fit in fits
+        ]
+
+
+def _check_spelling(name: str, usual: str) -> None:
+    if name != usual:
+        own = name.removeprefix(TRIAL_TYPE)
+        other = usual.removeprefix(TRIAL_TYPE)
+        raise InputError(
+            f"its label '{own}' and the study's '{other}' differ only in letter case. If they are one thing, give "
+            f"--rename-condition '{own}={other}' for every subject; if they are two, give one a name of its own."
+        )
+
+
+def _check_made(fits: Sequence[FitPlan], model: StatsModel) -> None:
+    """Refuse a contrast that nobody gets, because its conditions are in different sessions."""
+    held: dict[str, set[str]] = {}
+    for fit in fits:
+        held.setdefault(stem_without(fit.entities, ("ses", "acq", "dir")), set()).update(fit.conditions)
+    for name, conditions in contrast_conditions(model).items():
+        is_made = any(conditions <= set(fit.conditions) for fit in fits)
+        if not is_made and any(conditions <= own for own in held.values()):
+            raise InputError(
+                f"The conditions of the contrast '{name}' are in different sessions, which are fitted apart. Give "
+                "--model a BIDS Stats Model with a Subject node whose GroupBy has no 'session'."
+            )
+
+
+def _with_neighbours(fits: Sequence[FitPlan], omitted: Sequence[Omission]) -> tuple[FitPlan, ...]:
+    """Tell each fit what else of its subject is left out, and which other fits have its runs."""
+    of_subject: dict[str, list[Omission]] = {}
+    for omission in omitted:
+        of_subject.setdefault(omission.entities["sub"], []).append(omission)
+    tasks: dict[Path, set[str]] = {}
+    for fit in fits:
+        for run in fit.files:
+            tasks.setdefault(run.bold, set()).add(fit.entities.get("task", ""))
+    return tuple(
+        replace(
+            fit,
+            omitted=(*fit.omitted, *of_subject.get(fit.entities["sub"], ())),
+            beside=tuple(
+                sorted({task for run in fit.files for task in tasks[run.bold]} - {fit.entities.get("task", "")})
+            ),
+        )
+        for fit in fits
+    )
 
 
 def comparisons(fits: Sequence[FitPlan]) -> list[list[FitPlan]]:
     """The fits of different models to the same runs."""
     rivals: dict[Path, list[FitPlan]] = {}
     for fit in fits:
-        rivals.setdefault(fit.runs[0].files.bold, []).append(fit)
+        if not fit.across_tasks:
+            rivals.setdefault(fit.runs[0].files.bold, []).append(fit)
     return [group for group in rivals.values() if len(group) > 1]
 
 
@@ -184,7 +334,7 @@ def _check_rivals(models: Sequence[StatsModel], dcm: DcmPlan | None) -> None:
         raise UsageError(f"At most {MAX_COMPARED} models can be compared, and --dcm takes only one.")
     shared = [
         model.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "prior", "random_seed"})
-        | {"pooling of sessions": spans_sessions(model)}
+        | {"pooling of sessions": spans(model, "session"), "pooling of tasks": spans(model, "task")}
         for model in models
     ]
     for key in shared[0]:
@@ -205,78 +355,19 @@ def _check_comparable(rivals: Sequence[FitPlan]) -> None:
                 )
 
 
-def _fits_of(
-    runs: Sequence[RunFiles],
-    model: StatsModel,
-    sources: Mapping[str, Path],
-    marks: dict[str, str],
-    faults: SubjectFaults,
-    n_processes: int | None,
-) -> list[FitPlan]:
-    pooled = (*POOLED_ENTITIES, "ses") if spans_sessions(model) else POOLED_ENTITIES
-    fits = []
-    groups: dict[str, list[RunFiles]] = {}
-    for run in runs:
-        groups.setdefault(stem_of({k: v for k, v in run.entities.items() if k not in pooled}), []).append(run)
-    workers = n_processes if len(runs) > _RUNS_WORTH_PROCESSES else 1
-    checked = process_map(partial(_plan_runs, model), list(groups.values()), workers)
-    for group, (planned, found) in zip(groups.values(), checked, strict=True):
-        shared = {
-            key: value
-            for key, value in group[0].entities.items()
-            if key != "run" and all(run.entities.get(key) == value for run in group)
-        }
-        with faults.of(shared["sub"]):
-            found.check()
-            fit = FitPlan(sources, model, shared | marks, planned)
-            check_spellings(fit.conditions, f"The events of {stem_of(shared)}")
-            with naming(stem_of(shared)):
-                check_size(float("inf"), len(fit.conditions), len(fit.conditions), 0)
-            fits.append(fit)
-    return fits
-
-
-def _plan_runs(model: StatsModel, runs: Sequence[RunFiles]) -> tuple[tuple[RunPlan, ...], Faults]:
-    faults = Faults()
-    planned = []
-    grid = None
-    for run in runs:
-        with faults.collected():
-            planned.append(plan_run(run, model))
-            image = read_header(run.bold)
-            grid = grid or MaskedGrid.of(image)
-            grid.require_same(image.shape, image.affine, f"{run.bold} and {planned[0].files.bold.name}")
-    return tuple(planned), faults
-
-
-def _with_contrasts(fits: Sequence[FitPlan], tables: StudyTables, faults: SubjectFaults) -> list[FitPlan]:
-    mapped = []
-    for fit in fits:
-        with faults.of(fit.entities["sub"]), naming(stem_of(fit.entities)):
-            outputs, notes = subject_outputs(fit.model, tables.facts(fit.runs)) if fit.conditions else ([], [])
-            if not outputs and fit.conditions:
-                raise InputError("it has the conditions of none of the model's contrasts. Check its events.")
-            mapped.append((replace(fit, notes=tuple(notes)), outputs))
-    labels = file_labels(output.name for _, outputs in mapped for output in outputs)
-    return [
-        replace(fit, contrasts=tuple(Contrast(one.name, labels[one.name], one.estimate, one.nodes) for one in outputs))
-        for fit, outputs in mapped
-    ]
-
-
-def _with_dcm(fits: list[FitPlan], dcm: DcmPlan, notes: list[str], faults: SubjectFaults) -> list[FitPlan]:
+def _with_dcm(fits: list[FitPlan], dcm: DcmPlan, notes: list[str], failed: FailedPools) -> list[FitPlan]:
     """Give the models to every fit that has all of their conditions or, if they have none, to the resting fits."""
     held = [[name.removeprefix("trial_type.") for name in fit.conditions] for fit in fits]
     able = [dcm.conditions <= set(names) for names in held]
     if not dcm.conditions and not all(held):
         able = [not names for names in held]
-    if not any(able):
+    if fits and not any(able):
         dcm.check_conditions(max(held, key=lambda names: len(dcm.conditions & set(names))))
     for fit, chosen in zip(fits, able, strict=True):
         if chosen:
-            with faults.of(fit.entities["sub"]):
+            with failed.of(fit.files):
                 names = [contrast.name for contrast in fit.contrasts if contrast.estimate.test == "t"]
-                dcm.check_fit([run.files for run in fit.runs], names)
+                dcm.check_fit(fit.files, names)
         elif dcm.conditions:
             notes.append(f"{stem_of(fit.entities)} lacks a condition of {dcm.file.name}, so it has no DCM.")
     return [replace(fit, dcm=dcm) if chosen else fit for fit, chosen in zip(fits, able, strict=True)]

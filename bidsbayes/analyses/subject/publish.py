@@ -66,7 +66,9 @@ def publish_fit(
     first = plan.runs[0].files
     mask = grid.mask_image()
     placement = grid_keys(plan.entities, mask.affine, address_of(first.anatomy or first.bold, plan.sources))
-    with fit.saving(record, replacing=_outdated(fit, record), keeping=_added_contrasts(fit, record, plan)) as stage:
+    with fit.saving(
+        record, replacing=_outdated(fit, record, plan), keeping=_added_contrasts(fit, record, plan)
+    ) as stage:
         for run, design in zip(record.Runs, designs, strict=True):
             shutil.copyfile(design, stage(fit.run_file("design", run.Entities)))
         if len(record.Runs) > 1:
@@ -116,13 +118,18 @@ def sharing_a_run[Result: SavedResult[Any]](results: Iterable[Result], runs: Seq
     return [saved for saved, record in records if record and any(run.Entities in wanted for run in record.Runs)]
 
 
-def _outdated(fit: FitFolder, record: FitRecord) -> list[SavedResult[Any]]:
+def _outdated(fit: FitFolder, record: FitRecord, plan: FitPlan) -> list[SavedResult[Any]]:
     """Earlier fits of its runs under its model's name, and whatever else was made from other data of those runs."""
     subject = fit.entities["sub"]
     earlier = sharing_a_run(FitFolder.finished(fit.out_dir, subject), record.Runs)
     earlier = [other for other in earlier if other.entities.get("model") == fit.entities.get("model")]
+    # Fits of several tasks share runs with each task's own fit, and last for as long as its likelihood does.
+    before = fit.readable_record()
+    if before and (before.Fingerprint, before.Nearby) == (record.Fingerprint, record.Nearby):
+        earlier = [other for other in earlier if other.entities.get("task") == fit.entities.get("task")]
+    earlier = [other for other in earlier if other.entities.get("task") not in plan.beside]
     outdated: list[SavedResult[Any]] = [*earlier]
-    if "model" in fit.entities:
+    if "model" in fit.entities or plan.across_tasks:
         return outdated
     others: list[SavedResult[Any]] = [
         *DcmFolder.finished(fit.out_dir, subject),

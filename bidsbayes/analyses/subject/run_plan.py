@@ -1,7 +1,10 @@
 """Checking one run, from its headers and tables alone."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +16,17 @@ from bidsbayes.anat.nuisance import confounds_table
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.confounds import ConfoundsTable
-from bidsbayes.inputs.errors import Faults, MissingInputError, naming
+from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, listing, naming, raise_together
 from bidsbayes.inputs.events import EventsTable
 from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.tables import Table
+from bidsbayes.io.names import run_name
 from bidsbayes.io.runs import RunFiles, require
 from bidsbayes.statsmodel import StatsModel
 
 # A generous brain mask, in a template's space.
 _BRAIN_MM3 = 2e6
+_LEAVE_OUT = "leave this run out"
 
 
 @dataclass(frozen=True)
@@ -44,45 +49,101 @@ class RunPlan:
     effects: Mapping[str, Mapping[str, Any]]
 
 
+def plan_runs(model: StatsModel, runs: Sequence[RunFiles]) -> tuple[tuple[RunPlan, ...], Faults]:
+    """The runs of one fit, and all of their faults."""
+    faults = Faults()
+    planned = []
+    for run in runs:
+        with faults.collected(), naming_exclusion(run):
+            planned.append(plan_run(run, model))
+    with faults.collected():
+        check_one_grid([run.files for run in planned])
+    return tuple(planned), faults
+
+
+def check_one_grid(runs: Sequence[RunFiles]) -> None:
+    """Refuse runs that cannot be pooled voxel by voxel."""
+    if len(runs) < 2:
+        return
+    grid = MaskedGrid.of(read_header(runs[0].bold))
+    for run in runs[1:]:
+        image = read_header(run.bold)
+        try:
+            grid.require_same(image.shape, image.affine, f"{run.bold} and {runs[0].bold.name}")
+        except InputError as error:
+            raise InputError(f"{error} Or {_LEAVE_OUT} with --exclude {run_name(run.entities)}.") from None
+
+
+@contextmanager
+def naming_exclusion(run: RunFiles) -> Iterator[None]:
+    """Complete each message that says to leave this run out, with the flag that does so."""
+    try:
+        yield
+    except InputError as error:
+        for part in (error, *error.parts):
+            remedy = f"{_LEAVE_OUT} with --exclude {run_name(run.entities)}."
+            part.args = (re.sub(rf"{_LEAVE_OUT}( with --exclude)?\.", remedy, str(part)),)
+        raise
+
+
 def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
     """One error lists all of a preprocessed run's faults."""
+    raise_together(run.faults)
     faults = Faults()
     with faults.collected():
         timing, built = plan_design(run, model)
     with faults.collected():
-        image, mask = read_header(run.bold), read_header(require(run, "mask", "Restore its *_desc-brain_mask.nii.gz."))
+        image = read_header(run.bold)
+        mask = read_header(require(run, "mask", "Fetch its *_desc-brain_mask.nii.gz"))
         MaskedGrid.of(mask).require_same(image.shape, image.affine, f"{run.mask} and its BOLD image")
-    for path in filter(None, (run.anatomy, *run.tissues)):
-        with faults.collected():
-            read_header(path)
-    if model.settings.prior == "tissue" and not run.tissues:
-        faults.append(
-            MissingInputError(
-                f"{run.bold} has no tissue maps in its space (anat/*_label-GM_probseg.nii.gz, and WM and CSF), which "
-                "'--prior tissue' needs. Use another prior."
-            )
-        )
+    with faults.collected():
+        run, anatomy_notes = _with_usable_anatomy(run, model)
     faults.check()
-    nuisance = frozenset(built.design.matrix) - set(built.regressors)
-    n_voxels = int(min(np.prod(image.shape[:3]), _BRAIN_MM3 / abs(np.linalg.det(image.affine))))
-    notes = (*timing.notes, *_placement_notes(image), *built.summary["Notes"])
     return RunPlan(
-        run,
-        timing,
-        built.design.effects,
-        image.shape[3],
-        n_voxels,
-        tuple(built.censored),
-        notes,
-        built.absent,
-        nuisance,
-        built.summary["MeanFramewiseDisplacement"],
-        built.summary["Conditions"],
+        files=run,
+        timing=timing,
+        conditions=built.design.effects,
+        n_scans=image.shape[3],
+        n_voxels=int(min(np.prod(image.shape[:3]), _BRAIN_MM3 / abs(np.linalg.det(image.affine)))),
+        censored=tuple(built.censored),
+        notes=(*timing.notes, *_image_notes(run, image), *anatomy_notes, *built.summary["Notes"]),
+        absent=built.absent,
+        nuisance=frozenset(built.design.matrix) - set(built.regressors),
+        displacement=built.summary["MeanFramewiseDisplacement"],
+        effects=built.summary["Conditions"],
     )
+
+
+def _with_usable_anatomy(run: RunFiles, model: StatsModel) -> tuple[RunFiles, list[str]]:
+    """The T1w is only a backdrop, and only the tissue prior needs the tissue maps. Returns notes too."""
+    notes = []
+    if run.anatomy and not _is_readable(run.anatomy):
+        run = replace(run, anatomy=None)
+        notes.append("The T1w was not fetched or cannot be read, so maps are drawn on the mean BOLD image.")
+    if model.settings.prior == "tissue":
+        if not run.tissues:
+            raise MissingInputError(
+                f"{run.bold} has no tissue maps in its space (anat/*_label-GM_probseg.nii.gz, and WM and CSF), which "
+                "'--prior tissue' needs. Use another, such as --prior adaptive."
+            )
+        for path in run.tissues:
+            read_header(path)
+    elif not all(map(_is_readable, run.tissues)):
+        run = replace(run, tissues=())
+        notes.append("The tissue maps were not fetched or cannot be read. Only '--prior tissue' needs them.")
+    return run, notes
+
+
+def _is_readable(image: Path) -> bool:
+    with suppress(InputError, OSError):
+        read_header(image)
+        return True
+    return False
 
 
 def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple[Timing, RunDesign]:
     """A run's timing and design. If its image cannot be used, its events are still checked."""
+    raise_together(run.faults)
     faults = Faults()
     with faults.collected():
         image = read_header(run.bold)
@@ -90,16 +151,20 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
             check_bold_shape(image.shape)
             timing = run_timing(run.metadata, image)
     with faults.collected():
-        events = (
-            None
-            if run.at_rest
-            else require(run, "events", "Add its *_events.tsv, or give the raw data set as BIDS_DIR.")
-        )
+        events = None if run.at_rest else _events_of(run)
         if faults and events:
             EventsTable.read(events)
     faults.check()
     confounds = _stand_in(run, image.shape[3]) if raw else run.confounds
     return timing, build_design(image.shape[3], events, confounds, timing.repetition_time, timing.start_time, model)
+
+
+def _events_of(run: RunFiles) -> Path:
+    remedy = "Add its *_events.tsv, give the raw data set as BIDS_DIR"
+    if run.other_events:
+        names = listing((path.name for path in run.other_events), 3)
+        remedy = f"Its folder has {names}, named for other runs. Add {run_name(run.entities)}_events.tsv"
+    return require(run, "events", remedy)
 
 
 def _stand_in(run: RunFiles, n_scans: int) -> ConfoundsTable:
@@ -111,8 +176,15 @@ def _stand_in(run: RunFiles, n_scans: int) -> ConfoundsTable:
     return ConfoundsTable(Table(run.bold, list(table.columns), rows, table.index, "\t"))
 
 
-def _placement_notes(image: Nifti1Image) -> list[str]:
+def _image_notes(run: RunFiles, image: Nifti1Image) -> list[str]:
+    notes = []
     sform, has_sform = image.header.get_sform(coded=True)
     qform, has_qform = image.header.get_qform(coded=True)
-    differ = has_sform and has_qform and not np.allclose(sform, qform, atol=0.05)
-    return ["The header's qform and sform disagree; the sform is used."] if differ else []
+    if has_sform and has_qform and not np.allclose(sform, qform, atol=0.05):
+        notes.append("The header's qform and sform disagree; the sform is used.")
+    if run.mask == run.bold:
+        notes.append(
+            "An ICA-AROMA series has no mask, so the voxels with signal are used. It is already smoothed and "
+            "denoised, and confounds from before that may bring noise back: consider --confounds none."
+        )
+    return notes

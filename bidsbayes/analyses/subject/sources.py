@@ -60,7 +60,9 @@ def take_snapshot(plan: FitPlan) -> Snapshot:
     first = plan.runs[0].files
     return Snapshot(
         runs=[_source_run(run, plan.sources) for run in plan.runs],
-        left_out=[LeftOutRun(Entities=dict(run.entities), Reason=run.reason) for run in plan.omitted],
+        left_out=[
+            LeftOutRun(Entities=dict(one.entities), Reason=one.reason, Contrast=one.contrast) for one in plan.omitted
+        ],
         nearby=nearby_files(plan.sources, plan.entities),
         listed=plan.entities["sub"] in listed_subjects(list(plan.sources.values())[-1]),
         anatomy=[file_digest(path) for path in (first.anatomy, *first.tissues) if path],
@@ -83,9 +85,10 @@ def _source_run(run: RunPlan, sources: Mapping[str, Path]) -> SourceRun:
 
 def likelihood_fingerprint(plan: FitPlan, snapshot: Snapshot) -> Fingerprint:
     """All that a fit's likelihood depends on."""
-    return Fingerprint.from_contents(
-        snapshot.data, [plan.model.run_design(), plan.timings, plan.model.settings.random_seed]
-    )
+    settings: list[object] = [plan.model.run_design(), plan.timings, plan.model.settings.random_seed]
+    if plan.across_tasks:
+        settings.append(plan.conditions)
+    return Fingerprint.from_contents(snapshot.data, settings)
 
 
 def plan_fingerprint(plan: FitPlan, snapshot: Snapshot, *, of_dcm: bool = False) -> Fingerprint:
