@@ -78,7 +78,7 @@ def test_the_participant_levels_remedies_work(tiny, damage, cause, flag):
     code, message = tiny.participant(DRY)
     assert code != 0 and cause in message
     code, message = tiny.participant(DRY, *tiny.remedy(message, flag))
-    assert code == 0 and "contrasts: a, b\n" in message
+    assert code == 0 and "contrasts: a, b\n" in message, message
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_every_real_layout_is_read_as_pybids_reads_it(data):
             else {None: Query.NONE, "*": Query.ANY}.get(value, value)
         )
 
-    roots = sorted(path.parent for path in (data / "bids-metadata").rglob("dataset_description.json"))
+    roots = sorted(path.parent.resolve() for path in (data / "bids-metadata").rglob("dataset_description.json"))
     n_runs = 0
     for root in roots:
         layout = BIDSLayout(root, validate=False, config=["bids", "derivatives"])
