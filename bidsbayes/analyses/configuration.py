@@ -10,7 +10,7 @@ from bidsbayes.inputs.choices import DEFAULT_DRAWS, FEWEST_DRAWS, MAX_DRAWS, Con
 from bidsbayes.inputs.contrasts import named_expressions
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import UsageError, listing
-from bidsbayes.inputs.model import CohortSettings, GroupMapSettings, MapSettings, RunModel, RunSettings
+from bidsbayes.inputs.model import CohortSettings, EventRules, GroupMapSettings, MapSettings, RunModel, RunSettings
 
 _LONGEST_NAME = 64
 
@@ -121,9 +121,10 @@ class Resources(Description):
 
 
 class TemplateOptions(Description):
-    """What a head is normalised to: a TemplateFlow folder, or maps of GM and WM."""
+    """What a head is normalised to: a TemplateFlow folder, or maps of GM and WM; and whether that may fail."""
 
     template: Several[Location] = ()
+    keep_failed_alignment: bool = False
 
 
 class StudyConfiguration(Configuration, Resources):
@@ -163,7 +164,6 @@ class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, Ru
     scope = "at the participant level"
 
     contrast: Expressions = Field(default_factory=dict)
-    rename_condition: Expressions = Field(default_factory=dict)
     use_t2w: bool = False
 
     def _check(self) -> None:
@@ -258,7 +258,7 @@ class Acquisition(Description):
     delay: float | None = None
 
 
-class FmriOptions(Acquisition):
+class FmriOptions(Acquisition, EventRules):
     """What only DCMs of fMRI take. There is one file of each kind for each run."""
 
     timeseries: Several[Location] = ()
@@ -284,6 +284,8 @@ class DcmFitConfiguration(Configuration, FmriOptions):
     def _check(self) -> None:
         if self.inference != "mcmc":
             self.refuse(["draws"], "without '--inference mcmc'")
+        if not self.events or any(path.suffix.lower() == ".mat" for path in self.events):
+            self.refuse(EventRules.model_fields, "without tables of --events")
         if not self.evoked:
             self.refuse(["forward"], "without --evoked")
             return

@@ -17,7 +17,7 @@ from bidsbayes.inputs.text import read_json
 from bidsbayes.io.names import NATIVE
 from bidsbayes.io.runs import Selection
 from bidsbayes.statsmodel import StatsModel, flag_model, read_stats_model
-from bidsbayes.statsmodel.flags import group_flag_model, with_renamed_conditions
+from bidsbayes.statsmodel.flags import group_flag_model
 
 # The flags whose settings have other names in a model.
 _GROUP_FLAGS = {"contrast": "inputs", "group_contrast": "group_contrasts", "visit_contrast": "visit_contrasts"}
@@ -34,10 +34,6 @@ def _read(paths: Sequence[Path]) -> list[StatsModel]:
 
 def first_level_models(configuration: ParticipantConfiguration) -> list[StatsModel]:
     """The models to fit to each subject."""
-    return [with_renamed_conditions(model, configuration.rename_condition) for model in _given_models(configuration)]
-
-
-def _given_models(configuration: ParticipantConfiguration) -> list[StatsModel]:
     settings = configuration.given(RunSettings)
     if configuration.model:
         return [model.replacing(model.run.with_settings(settings)) for model in _read(configuration.model)]

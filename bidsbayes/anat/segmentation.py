@@ -1,16 +1,17 @@
 """Unified segmentation and normalisation (Ashburner and Friston 2005, NeuroImage 26:839)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import from_matvec, voxel_sizes
 
+from bidsbayes.anat.coregistration import Coregistration, coregister
+from bidsbayes.anat.coverage import Coverage, exposed_white_matter
 from bidsbayes.anat.head_model import HeadModel, classify, fit_head
 from bidsbayes.anat.labels import OTHER, filled, largest_part, likeliest, smooth_labels
 from bidsbayes.anat.mixture import bins_of
-from bidsbayes.anat.pose import coregister
 from bidsbayes.anat.template import CSF, GM, TEMPLATE_CODE, TISSUES, WM, Template
 from bidsbayes.anat.volume import Volume, grid_points, transformed
 from bidsbayes.anat.warp import Warp
@@ -31,6 +32,8 @@ class Segmentation:
     ----------
     tissues : Volume
         The probabilities of GM, WM and CSF.
+    t2w : Coregistration or None
+        How the T2w was registered to the T1w, if one was given.
     """
 
     t1w: Volume
@@ -38,15 +41,39 @@ class Segmentation:
     tissues: Volume
     head: HeadModel
     template: Template
+    t2w: Coregistration | None = None
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"
         volumes = ", ".join(f"{name} {size:.0f} ml" for name, size in self.volumes.items())
-        return f"<Segmentation | {volumes}, {state}>"
+        return f"<Segmentation | {volumes}{' (partial)' if self.coverage.partial else ''}, {state}>"
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        """How much of the brain is outside the image, cut away or lost to a lesion."""
+        return replace(self.head.coverage, exposed_cm2=exposed_white_matter(self.t1w, self.tissues))
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each check that failed. There are none unless ``strict`` was off."""
+        failures = list(self.head.failures)
+        if self.t2w and self.t2w.verdict == "failed":
+            failures.append(self.t2w.describe("T2w"))
+        return failures
+
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each reason to look at a result that is valid."""
+        warnings = self.coverage.warnings
+        if not self.converged:
+            warnings.append("The segmentation had not settled.")
+        if self.t2w and self.t2w.verdict == "doubtful":
+            warnings.append(self.t2w.describe("T2w"))
+        return warnings
 
     @property
     def converged(self) -> bool:
-        """Whether the fit had settled. A failed alignment is never returned."""
+        """Whether the fit had settled."""
         return self.head.converged
 
     @property
@@ -91,7 +118,7 @@ class Segmentation:
 
     @property
     def volumes(self) -> dict[str, float]:
-        """Each tissue's expected volume, in millilitres."""
+        """Each tissue's expected volume, in millilitres. They are of part of a brain if ``coverage.partial``."""
         totals = (
             self.tissues.values.sum(axis=0).sum(axis=(0, 1), dtype=float) * abs(np.linalg.det(self.t1w.affine)) / 1000
         )
@@ -112,18 +139,25 @@ class Segmentation:
 
 
 def segment(
-    t1w: ImageLike, t2w: ImageLike | None = None, *, template: Template | None = None, n_threads: int | None = None
+    t1w: ImageLike,
+    t2w: ImageLike | None = None,
+    *,
+    template: Template | None = None,
+    strict: bool = True,
+    n_threads: int | None = None,
 ) -> Segmentation:
     """Fit a mixture of Gaussians, a bias field, deformed tissue priors and a Markov random field to a head.
 
     Parameters
     ----------
     t1w : Nifti1Image or path
-        A 3D image in any orientation, whole or skull-stripped.
+        A 3D image in any orientation, whole or skull-stripped. It may lack part of the brain, or have a lesion.
     t2w : Nifti1Image or path or None
         The same head's T2w, on any grid, as a second channel. It is registered to the T1w.
     template : Template or None
         The tissue priors (default: ICBM152 2009a, as nilearn ships it).
+    strict : bool
+        If false, an alignment that fails its checks is returned, and the result's ``failures`` say why.
     n_threads : int or None
         The default is every core that the process may use.
 
@@ -151,16 +185,19 @@ def segment(
             second = _checked(image, "T2w")
     with serial_blas():
         template = template or Template.default()
-        head = fit_head(channels, template, n_threads)
+        head = fit_head(channels, template, n_threads, strict=strict)
         tissues = _classify_voxels(channels, head, template, n_threads)
+        placed = None
         if second is not None:
-            matrix = coregister(second, with_remainder(tissues))[0]
-            channels.append(Volume(second.values, matrix @ second.affine))
+            placed = coregister(second, with_remainder(tissues))
+            if strict:
+                placed.check("T2w")
+            channels.append(Volume(second.values, placed.matrix @ second.affine))
             if not channels[1].nearest(tissues.points[tissues.flat[:, GM] > 0.5][::50])[1].mean() > 0.995:
                 raise InputError("The T2w does not cover the whole brain. Leave it out.")
-            head = fit_head(channels, template, n_threads)
+            head = fit_head(channels, template, n_threads, strict=strict)
             tissues = _classify_voxels(channels, head, template, n_threads)
-    return Segmentation(channels[0], grid, tissues, head, template)
+    return Segmentation(channels[0], grid, tissues, head, template, placed)
 
 
 def with_remainder(tissues: Volume) -> Volume:

@@ -10,17 +10,21 @@ from bidsbayes.cli.descriptor import PrintDescriptor
 from bidsbayes.cli.options import (
     Parser,
     add_cores,
+    add_event_options,
     add_exclude,
     add_group_options,
+    add_keep_failed,
     add_list,
     add_map_options,
     add_name,
     add_peb_options,
     add_subjects,
+    add_table_options,
     add_template,
     count,
+    seconds_or,
 )
-from bidsbayes.inputs.choices import HrfName, Scaling
+from bidsbayes.inputs.choices import BadScanRule, HrfName, Scaling
 from bidsbayes.inputs.errors import UnknownLevelError
 
 
@@ -54,6 +58,7 @@ def build_parser() -> Parser:
 
     raw = parser.add_argument_group("raw studies, which are segmented and normalised to --space")
     add_template(raw)
+    add_keep_failed(raw)
     raw.add_argument("--use-t2w", action="store_true", help="use the T2w beside each T1w as a second channel")
 
     model = parser.add_argument_group("the model of each run")
@@ -67,13 +72,6 @@ def build_parser() -> Parser:
         help="a BIDS Stats Model, in place of the flags for designs; several are compared",
     )
     model.add_argument("--condition-column", metavar="COLUMN", help="of the events (default: trial_type)")
-    model.add_argument(
-        "--rename-condition",
-        action="append",
-        default=[],
-        metavar="OLD=NEW",
-        help="read one trial type as another, such as 'Face=face'; may be repeated",
-    )
     add_list(
         model,
         "--confounds",
@@ -81,6 +79,11 @@ def build_parser() -> Parser:
         help="columns, quoted wildcards, or the sets motion (default), motion24, acompcor and none",
     )
     model.add_argument("--censor-fd", type=float, metavar="MM", help="leave out scans with a larger displacement")
+    model.add_argument(
+        "--bad-scans",
+        choices=get_args(BadScanRule),
+        help="censor blank, non-finite and grossly outlying scans (default), only the first two kinds, or none",
+    )
     model.add_argument(
         "--hrf",
         choices=get_args(HrfName),
@@ -93,6 +96,14 @@ def build_parser() -> Parser:
         "--scaling", choices=get_args(Scaling), help="percent of the voxel's mean (default), or of the brain's"
     )
     model.add_argument("--ar-order", type=int, metavar="P", help="the order of the noise's autoregression (default: 3)")
+    tables = add_table_options(parser)
+    add_event_options(tables)
+    tables.add_argument(
+        "--repetition-time",
+        type=seconds_or("sidecar", "header"),
+        metavar="SECONDS",
+        help="or 'header' or 'sidecar' (default: the sidecar's, unless the header and the events contradict it)",
+    )
     add_map_options(parser, saved=False)
     connectivity = parser.add_argument_group("dynamic causal models")
     connectivity.add_argument(

@@ -8,11 +8,13 @@ from bidsbayes.cli.console import run_command
 from bidsbayes.cli.options import (
     Parser,
     add_cores,
+    add_event_options,
     add_exclude,
     add_group_options,
     add_inference,
     add_list,
     add_peb_options,
+    add_table_options,
     seed,
 )
 from bidsbayes.inputs.choices import Conventions
@@ -41,6 +43,7 @@ def build_parser() -> Parser:
     fit.add_argument(
         "--delay", type=float, metavar="SECONDS", help="when in a scan regions are acquired (default: TR / 2)"
     )
+    add_event_options(add_table_options(fit))
     add_inference(fit)
     fit.add_argument("--random-seed", type=seed, metavar="N", help="of the sampler, and of a search's further starts")
     add_cores(fit)
@@ -58,6 +61,7 @@ def build_parser() -> Parser:
     group.add_argument("--participants", type=Path, metavar="TSV", help="covariates and sites, by participant_id")
     group.add_argument("--family", action="append", default=[], metavar="NAME=MODEL,...", help="may be repeated")
     add_exclude(group)
+    add_table_options(group)
     add_peb_options(add_group_options(group))
     for command in (fit, group):
         command.add_argument(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from bidsbayes import __version__
-from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, EventUnits, Inference, PpmName, PriorName, RepeatedEvents
 from bidsbayes.inputs.errors import UsageError
 
 
@@ -54,6 +54,15 @@ def add_template(group: Any) -> None:
         default=[],
         metavar="PATH",
         help="a TemplateFlow folder (default: $TEMPLATEFLOW_HOME), or your own maps of GM and WM",
+    )
+
+
+def add_keep_failed(group: Any) -> None:
+    """``--keep-failed-alignment``."""
+    group.add_argument(
+        "--keep-failed-alignment",
+        action="store_true",
+        help="go on if an alignment to the template or to the T1w fails its check; the report still says so",
     )
 
 
@@ -117,6 +126,59 @@ def add_inference(group: Any, default: Callable[[object], str] = "(default: {})"
         help=f"'mcmc' samples the posterior, to check the far faster variational one {default('vb')}",
     )
     group.add_argument("--draws", type=count, metavar="N", help=f"that a sampler keeps {default(DEFAULT_DRAWS)}")
+
+
+def seconds_or(*words: str) -> Callable[[str], float | str]:
+    """A type for a number of seconds, or one of some words."""
+
+    def parse(text: str) -> float | str:
+        if text.lower() in words:
+            return text.lower()
+        try:
+            return float(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds, or {' or '.join(words)}") from None
+
+    return parse
+
+
+def add_table_options(parser: Any) -> Any:
+    """How the values of events and covariates are read. Returns their section."""
+    group = parser.add_argument_group("reading tables")
+    group.add_argument(
+        "--recode",
+        action="append",
+        default=[],
+        metavar="COLUMN:OLD=NEW",
+        help="read a value of the events or the covariates as another, such as age:-999=n/a; may be repeated",
+    )
+    add_list(group, "--trust-column", metavar="COLUMN", help="take values as they are, though they look like slips")
+    return group
+
+
+def add_event_options(group: Any) -> None:
+    """What to do with events that could not otherwise be meant."""
+    group.add_argument(
+        "--event-units",
+        type=str.lower,
+        choices=get_args(EventUnits),
+        help="of onsets and durations (default: seconds, if they then fit the run)",
+    )
+    group.add_argument(
+        "--missing-duration",
+        type=seconds_or("drop"),
+        metavar="SECONDS",
+        help="for events whose duration is n/a, or 'drop' to leave them out (default: stop)",
+    )
+    group.add_argument(
+        "--repeated-events",
+        type=str.lower,
+        choices=get_args(RepeatedEvents),
+        help="count repeats once, also drop many at one onset, or keep all (default: once, but stop at many)",
+    )
+    group.add_argument(
+        "--ignore-modulation", action="store_true", help="do not take the events' heights from a column 'modulation'"
+    )
 
 
 def add_group_options(parser: Any) -> Any:

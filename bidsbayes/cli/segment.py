@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bidsbayes.cli.console import run_command
-from bidsbayes.cli.options import Parser, add_cores, add_template
+from bidsbayes.cli.options import Parser, add_cores, add_keep_failed, add_template
 
 
 def build_parser() -> Parser:
@@ -16,6 +16,7 @@ def build_parser() -> Parser:
     parser.add_argument("--t2w", type=Path, metavar="FILE", help="the same head's T2w, as a second channel")
     parser.add_argument("--space", help="the template (default: MNI152NLin2009aSym, which needs no files)")
     add_template(parser)
+    add_keep_failed(parser)
     add_cores(parser)
     return parser
 

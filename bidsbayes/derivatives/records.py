@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from bidsbayes import __version__
 from bidsbayes.derivatives.fingerprint import Fingerprint as Digests
+from bidsbayes.glm.bad_scans import BadScans as FoundScans
 from bidsbayes.glm.estimates import Estimate as SavedEstimate
 from bidsbayes.inputs.choices import Inference as InferenceName
 from bidsbayes.inputs.choices import PpmName, PriorName
@@ -20,9 +21,9 @@ from bidsbayes.inputs.model import DatasetSettings, MapSettings, RunSettings
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.arrays import FORMAT_VERSION, check_format
 from bidsbayes.io.files import digest
+from bidsbayes.io.names import run_name
 from bidsbayes.statsmodel.modulators import ModulatorSds, unknown_sds
 
-TIMING_KEYS = ("RepetitionTime", "StartTime")
 _KEYS_OF_PATHS = ("atlas", "mask", "exclude")
 
 
@@ -100,6 +101,26 @@ def was_edited(record_file: Path) -> bool:
     return checksum is not None and checksum != digest(content)
 
 
+class BadScanList(Stored):
+    """The bad scans that a run's images showed, counted from 1."""
+
+    Blank: list[int] = []
+    NotFinite: list[int] = []
+    Outlying: list[int] = []
+
+    @classmethod
+    def from_found(cls, found: FoundScans) -> Self:
+        """From what ``find_bad_scans`` returns."""
+        kinds = {"Blank": found.blank, "NotFinite": found.non_finite, "Outlying": found.outlying}
+        return cls(**{kind: [scan + 1 for scan in scans] for kind, scans in kinds.items()})
+
+    @property
+    def found(self) -> FoundScans:
+        """The same scans, counted from 0."""
+        kinds = (self.Blank, self.NotFinite, self.Outlying)
+        return FoundScans(*(tuple(scan - 1 for scan in scans) for scans in kinds))
+
+
 class SourceRun(Stored):
     """A run that a result was made from.
 
@@ -108,14 +129,27 @@ class SourceRun(Stored):
     Sources, Samples : dict
         The SHA-256 of each of its files, and the ``sample_digest`` of each image, by their BIDS addresses.
     Timing : dict
-        What its sidecars said of when its scans were acquired.
+        What each data set's sidecars said of when its scans were acquired.
+    BadScans : BadScanList or None
+        Those that were censored. Earlier releases did not look for any.
     """
 
     Entities: dict[str, str]
     MeanFramewiseDisplacement: float | None
     Sources: dict[str, str] = {}
     Samples: dict[str, str] = {}
-    Timing: dict[str, Any] = {}
+    Timing: dict[str, dict[str, Any]] = {}
+    BadScans: BadScanList | None = None
+
+    @property
+    def name(self) -> str:
+        """As the log calls it."""
+        return run_name(self.Entities)
+
+    @property
+    def bad_scans(self) -> FoundScans:
+        """The bad scans that were censored, if any."""
+        return self.BadScans.found if self.BadScans else FoundScans()
 
 
 class LeftOutRun(Stored):
@@ -206,8 +240,24 @@ class DcmRecord(SubjectRecord[SourceRun]):
     Design: dict[str, Any]
 
 
-class AnatomyRecord(Record):
-    """A segmented head."""
+class CheckedRecord(Record):
+    """A step of preprocessing.
+
+    Attributes
+    ----------
+    Checked : bool
+        Earlier releases did not make these checks.
+    Warnings, Failures : list of str
+        Reasons to look at a valid result, and the checks that failed and were overridden.
+    """
+
+    Checked: bool = False
+    Warnings: list[str] = []
+    Failures: list[str] = []
+
+
+class AnatomyRecord(CheckedRecord):
+    """A segmented head. If it is ``Partial``, some of the brain is unseen or lost to a lesion."""
 
     Description: str = "The likeliest class of each voxel: 0 other, 1 GM, 2 WM, 3 CSF"
     SpatialReference: str = "orig"
@@ -217,9 +267,12 @@ class AnatomyRecord(Record):
     Agreement: float
     LeastVolumeRatio: float
     Converged: bool
+    Partial: bool = False
+    UnseenMillilitres: float | None = None
+    LesionMillilitres: float | None = None
 
 
-class PreprocessedRecord(Record):
+class PreprocessedRecord(CheckedRecord):
     """A preprocessed run. It is the image's BIDS sidecar too."""
 
     Description: str = "A realigned run"
@@ -229,6 +282,10 @@ class PreprocessedRecord(Record):
     SkullStripped: bool = True
     Anatomy: str | None = None
     CoregistrationInformation: float | None = None
+    CoregistrationMatch: float | None = None
+    CoregistrationDisplacedMatch: float | None = None
+    BrainCoverage: float | None = None
+    BadScans: BadScanList | None = None
 
 
 class Scale(Stored):
@@ -238,10 +295,8 @@ class Scale(Stored):
     SD: float
 
 
-class CohortRecord(Record):
-    """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
-
-    Subjects: dict[str, Digests] = {}
+class Answer(Record):
+    """A result that is kept when a later one in its place asks something else."""
 
     @property
     def question(self) -> dict[str, Any]:
@@ -252,6 +307,30 @@ class CohortRecord(Record):
     def topic(self) -> str:
         """A few words that tell it from other analyses of the same data."""
         raise NotImplementedError
+
+
+class LooseDcmRecord(Answer):
+    """The fits of ``bidsbayes-dcm fit``."""
+
+    Description: str = "Dynamic causal models"
+    Models: list[str]
+
+    @property
+    def question(self) -> dict[str, Any]:
+        """The models' names."""
+        return dict.fromkeys(self.Models, True)
+
+    @property
+    def topic(self) -> str:
+        """The first of them."""
+        return self.Models[0]
+
+
+class CohortRecord(Answer):
+    """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
+
+    Subjects: dict[str, Digests] = {}
+    CovariateNotes: list[str] = []
 
 
 def _question_of(settings: DatasetSettings) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The spatial-prior GLM, from images to contrasts."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +12,14 @@ from nibabel import Nifti1Image
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
+from bidsbayes.glm.bad_scans import BadScans, fill_scans, find_bad_scans, with_censoring
 from bidsbayes.glm.estimability import check_design, independent_rows
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.glm.ppm import ContrastMaps
 from bidsbayes.glm.series import check_bold_shape, masked_series
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.chains import Sampler
-from bidsbayes.inputs.choices import DEFAULT_DRAWS, Inference, PpmName, PriorName
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, BadScanRule, Inference, PpmName, PriorName
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.images import ImageLike, load_image, opened, peek_image
@@ -27,6 +29,8 @@ from bidsbayes.spatial.model import check_prior
 from bidsbayes.spatial.posterior import fit_map
 from bidsbayes.spatial.protected import protect
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, eq=False)
 class GlmFit:
@@ -34,6 +38,11 @@ class GlmFit:
 
     Priors on the separate effects would shrink a rare condition more than a common one, and so invent a
     difference between them.
+
+    Attributes
+    ----------
+    bad_scans : tuple of BadScans
+        For each run, the scans that ``fit_glm`` found to be bad, and censored.
     """
 
     likelihood: Likelihood
@@ -43,6 +52,7 @@ class GlmFit:
     tissues: np.ndarray | None = None
     sampler: Sampler | None = None
     ppm: PpmName = "protected"
+    bad_scans: tuple[BadScans, ...] = ()
 
     def __post_init__(self) -> None:
         check_prior(self.prior, self.ppm)
@@ -148,6 +158,7 @@ def fit_glm(
     ppm: PpmName = "protected",
     tissues: Sequence[ImageLike] = (),
     ar_order: int = 3,
+    bad_scans: BadScanRule = "censor",
     inference: Inference = "vb",
     n_draws: int = DEFAULT_DRAWS,
     seed: int = 0,
@@ -155,7 +166,7 @@ def fit_glm(
 ) -> GlmFit:
     """Fit a GLM with AR noise and a spatial prior (Penny et al. 2005, NeuroImage 24:350).
 
-    Data and design are used as given: nothing is scaled, filtered, smoothed or added.
+    Data and design are used as given: nothing is scaled, filtered or smoothed. Only bad scans are censored.
 
     Parameters
     ----------
@@ -175,6 +186,9 @@ def fit_glm(
         For the tissue prior, probability maps of GM, WM and CSF in the data's space, on any grid.
     ar_order : int
         The order of the noise's autoregression; 0 is ordinary least squares.
+    bad_scans : str
+        ``"censor"`` leaves out blank, non-finite and grossly outlying scans, and lists them in the log and in the
+        fit's ``bad_scans``. ``"keep-outliers"`` leaves out only the first two kinds, and ``"keep"`` none.
     inference : str
         ``"mcmc"`` samples each contrast's map, with the prior's strength unknown; ``"vb"`` learns that strength.
     n_draws : int
@@ -220,6 +234,7 @@ def fit_glm(
         raise InputError("With several runs, name the effects that they share; other columns are each run's own.")
 
     runs = []
+    found: list[BadScans] = []
     for source, shape, table in zip(images, shapes, designs, strict=True):
         present = [name for name in wanted if name in table.columns]
         with opened(source, "BOLD data") as image:
@@ -227,7 +242,13 @@ def fit_glm(
             check_design(table, present, shape[3], ar_order)
             grid = MaskedGrid.of(image, mask_image)
             series = masked_series(image, grid.mask, n_threads)
-        runs.append(fit_run(series, table, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
+        bad = find_bad_scans(series, table, present, rule=bad_scans)
+        found.append(bad)
+        if bad:
+            logger.warning(f"Run {len(found)} has bad scans, which are censored (counting from 1, {bad.describe()}).")
+        fill_scans(series, bad.scans)
+        matrix = with_censoring(table, bad, present, ar_order)
+        runs.append(fit_run(series, matrix, grid, effects=present, ar_order=ar_order, seed=seed, n_threads=n_threads))
     pooled = pool_likelihoods(runs, effects=wanted, n_threads=n_threads)
     shares = np.vstack([pooled.grid.sample(image) for image in tissue_images]) if tissue_images else None
-    return GlmFit(pooled, prior, seed, n_threads, shares, sampler, ppm)
+    return GlmFit(pooled, prior, seed, n_threads, shares, sampler, ppm, tuple(found))

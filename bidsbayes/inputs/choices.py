@@ -6,7 +6,11 @@ PriorName = Literal["adaptive", "tissue", "laplacian", "global", "flat"]
 PpmName = Literal["protected", "gaussian"]
 HrfName = Literal["canonical", "derivative", "dispersion"]
 Scaling = Literal["voxel", "brain"]
+BadScanRule = Literal["censor", "keep-outliers", "keep"]
 RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion": "spm + derivative + dispersion"}
+
+EventUnits = Literal["seconds", "scans", "milliseconds", "millisecond-durations"]
+RepeatedEvents = Literal["once", "drop", "keep"]
 
 Conventions = Literal["default", "spm"]
 Inference = Literal["vb", "mcmc"]

@@ -32,6 +32,7 @@ class _SegmentInputSpec(StepInputSpec):
     template = traits.List(
         traits.Either(File(exists=True), Directory(exists=True)), usedefault=True, desc="as --template"
     )
+    keep_failed_alignment = traits.Bool(False, usedefault=True, desc="go on if the alignment fails its check")
     out_dir = Directory(hash_files=False, desc="a derivatives folder (default: the node's own)")
 
 
@@ -61,7 +62,7 @@ class Segment(Step):
         out_dir = Path(given.out_dir or folder)
         is_of_study = plan.t1w.name.startswith("sub-")
         saved = AnatomyFolder.from_t1w(out_dir, plan.t1w) if is_of_study else folder_for_head(plan, out_dir)
-        segment_files(plan, saved, n_threads=given.num_threads)
+        segment_files(plan, saved, strict=not given.keep_failed_alignment, n_threads=given.num_threads)
         files = saved.files(template.name)
         return {
             "probability_files": [str(files[name]) for name in TISSUES],
@@ -72,6 +73,7 @@ class Segment(Step):
 class _PreprocessRunInputSpec(StepInputSpec):
     run = traits.Instance(RunFiles, mandatory=True, desc="a raw run, whose anatomy is segmented in out_dir")
     out_dir = Directory(exists=True, mandatory=True, hash_files=False)
+    keep_failed_alignment = traits.Bool(False, usedefault=True, desc="go on if the alignment fails its check")
     wait_for = InputMultiObject(File(exists=True), desc="makes this wait for the segmentation")
 
 
@@ -89,5 +91,7 @@ class PreprocessRun(Step):
     _always_run = True
 
     def _step(self, folder: Path) -> dict[str, Any]:
-        done = preprocess_run(self.inputs.run, Path(self.inputs.out_dir), n_threads=self.inputs.num_threads)
+        given = self.inputs
+        strict = not given.keep_failed_alignment
+        done = preprocess_run(given.run, Path(given.out_dir), strict=strict, n_threads=given.num_threads)
         return {"bold_file": done.bold, "mask_file": done.mask, "confounds_file": done.confounds}

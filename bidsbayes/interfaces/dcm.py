@@ -1,7 +1,7 @@
 """Dynamic causal models, step by step."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from pydantic.alias_generators import to_snake
@@ -15,8 +15,9 @@ from bidsbayes.analyses.dcm.regions import DesignedRun, extract_regions
 from bidsbayes.dcm import DcmFit, load_models
 from bidsbayes.derivatives.folders import LooseDcmGroupFolder
 from bidsbayes.derivatives.outputs import DCM_FITS
-from bidsbayes.inputs.choices import DEFAULT_DRAWS
-from bidsbayes.inputs.model import DatasetSettings
+from bidsbayes.derivatives.records import BadScanList
+from bidsbayes.inputs.choices import DEFAULT_DRAWS, BadScanRule
+from bidsbayes.inputs.model import DatasetSettings, EventRules
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 from bidsbayes.interfaces.people import PeopleInputSpec, people_of
 from bidsbayes.io.designs import load_design
@@ -28,6 +29,8 @@ class _ExtractRegionsInputSpec(StepInputSpec):
     mask_files = InputMultiObject(File(exists=True), mandatory=True)
     design_files = InputMultiObject(File(exists=True), mandatory=True, desc="from BuildDesign")
     censored = traits.List(traits.List(traits.Int), desc="from BuildDesign, for each run")
+    effects = traits.List(traits.List(traits.Str), desc="from BuildDesign, for each run")
+    bad_scans = traits.Enum(*get_args(BadScanRule), usedefault=True, desc="as --bad-scans")
     contrast_names = traits.List(traits.Str, usedefault=True, desc="those that regions name as 'peak' or 'active'")
     contrast_files = traits.List(traits.Dict, usedefault=True, desc="MapContrast's files, for each of those")
 
@@ -36,6 +39,7 @@ class _ExtractRegionsOutputSpec(TraitedSpec):
     timeseries_files = traits.List(File(exists=True))
     confounds_files = traits.List(File(exists=True))
     regions_file = File(exists=True, desc="each region's voxel count and centre")
+    bad_scans = traits.List(traits.Dict, desc="as FitRun's, for each run")
 
 
 class ExtractRegions(Step):
@@ -49,10 +53,17 @@ class ExtractRegions(Step):
         given = self.inputs
         files = [paths(given.bold_files), paths(given.mask_files), paths(given.design_files)]
         censored = given.censored or [()] * len(given.bold_files)
-        runs = [DesignedRun(*parts) for parts in zip(*files, censored, strict=True)]
+        effects = given.effects or [()] * len(given.bold_files)
+        runs = [DesignedRun(*parts) for parts in zip(*files, censored, effects, strict=True)]
         contrasts = dict(zip(given.contrast_names, given.contrast_files, strict=True))
-        series, confounds, table = extract_regions(runs, DcmPlan.read(Path(given.model_file)), contrasts, folder)
-        return {"timeseries_files": series, "confounds_files": confounds, "regions_file": table}
+        plan = DcmPlan.read(Path(given.model_file))
+        series, confounds, table, bad = extract_regions(runs, plan, contrasts, folder, given.bad_scans)
+        return {
+            "timeseries_files": series,
+            "confounds_files": confounds,
+            "regions_file": table,
+            "bad_scans": [BadScanList.from_found(found).model_dump() for found in bad],
+        }
 
 
 def _per_run(description: str, **options: Any) -> Any:
@@ -64,6 +75,7 @@ class _FitDcmInputSpec(StepInputSpec):
     model_file = File(exists=True, mandatory=True, desc="a TOML model space")
     timeseries_files = InputMultiObject(File(exists=True), mandatory=True, desc="one table for each run")
     events_files = InputMultiObject(File(exists=True))
+    event_rules = traits.Dict(usedefault=True, desc="how they are read, such as event_units and missing_duration")
     confounds_files = InputMultiObject(File(exists=True))
     tr = _per_run("in seconds", usedefault=True)
     delays = _per_run("in seconds", usedefault=True)
@@ -97,6 +109,8 @@ class FitDcm(Step):
             paths(given.events_files),
             paths(given.confounds_files),
             given.get(),
+            rules=EventRules.checked(**given.event_rules),
+            models=models,
         )
         options = {name: getattr(given, name) for name in ("conventions", "inference", "n_draws", "seed")}
         return _written(fit_models([(model, data) for model in models], **options, n_threads=given.num_threads), folder)

@@ -8,7 +8,8 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from bidsbayes.analyses.subject.contrasts import map_contrast
 from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.analyses.subject.timing import other_header_time
+from bidsbayes.derivatives.records import BadScanList, MapSummary
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.images import read_header
@@ -47,15 +48,16 @@ class BuildDesign(Step):
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
-        shape = read_header(Path(given.bold_file)).shape
-        check_bold_shape(shape)
+        image = read_header(Path(given.bold_file))
+        check_bold_shape(image.shape)
         built = build_design(
-            shape[3],
+            image.shape[3],
             given.events_file and Path(given.events_file),
             given.confounds_file and Path(given.confounds_file),
             given.repetition_time,
             given.start_time,
             StatsModel.from_file(given.model, "The model") if given.model else flag_model(),
+            header_time=other_header_time(image, given.repetition_time),
         )
         save_design(folder / "design.tsv", built.design.matrix)
         built.events.to_csv(folder / "events.tsv", sep="\t", index=False)
@@ -69,9 +71,9 @@ class BuildDesign(Step):
 
 
 class _FitRunInputSpec(_RunInputSpec):
-    settings = traits.Dict(usedefault=True, desc="scaling and ar_order")
+    settings = traits.Dict(usedefault=True, desc="scaling, ar_order and bad_scans")
     mask_file = File(exists=True, mandatory=True)
-    design_file = File(exists=True, mandatory=True, desc="a table with one row for each scan, used as given")
+    design_file = File(exists=True, mandatory=True, desc="a table with one row for each scan")
     effects = traits.List(traits.Str, mandatory=True, desc="the columns that contrasts may name")
     censored = traits.List(traits.Int, usedefault=True, desc="scans with their own design column, counted from 0")
     seed = traits.Int(0, usedefault=True)
@@ -83,17 +85,19 @@ class _LikelihoodOutputSpec(TraitedSpec):
 
 class _FitRunOutputSpec(_LikelihoodOutputSpec):
     mean_file = File(exists=True, desc="the mean image")
+    design_file = File(exists=True, desc="the design as it was fitted, with a column for each bad scan")
+    bad_scans = traits.Dict(desc="lists of the Blank, NotFinite and Outlying scans that were censored, counted from 1")
 
 
 class FitRun(Step):
-    """A run's likelihood, in percent signal change."""
+    """A run's likelihood, in percent signal change. Bad scans are found and censored."""
 
     input_spec = _FitRunInputSpec
     output_spec = _FitRunOutputSpec
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
-        likelihood, mean = fit_run_file(
+        fitted = fit_run_file(
             Path(given.bold_file),
             Path(given.mask_file),
             Path(given.design_file),
@@ -104,7 +108,12 @@ class FitRun(Step):
             seed=given.seed,
             n_threads=given.num_threads,
         )
-        return {"likelihood_file": likelihood, "mean_file": mean}
+        return {
+            "likelihood_file": fitted.likelihood,
+            "mean_file": fitted.mean,
+            "design_file": fitted.design,
+            "bad_scans": BadScanList.from_found(fitted.bad).model_dump(),
+        }
 
 
 class _PoolRunsInputSpec(StepInputSpec):

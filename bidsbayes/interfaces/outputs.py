@@ -9,7 +9,7 @@ from bidsbayes.analyses.subject.evidence import compare_plans
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.publish import MappedContrast, publish_dcm, publish_fit
 from bidsbayes.analyses.subject.sources import Snapshot, take_snapshot
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.records import BadScanList, MapSummary
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 
 
@@ -43,6 +43,7 @@ class _PublishFitInputSpec(StepInputSpec):
     mean_files = InputMultiObject(File(exists=True), mandatory=True)
     design_files = InputMultiObject(File(exists=True), mandatory=True)
     design_summaries = traits.List(traits.Dict, mandatory=True)
+    bad_scans = traits.List(traits.Dict, mandatory=True)
     contrast_files = traits.List(traits.Dict, mandatory=True)
     contrast_summaries = traits.List(traits.Dict, mandatory=True)
 
@@ -65,7 +66,7 @@ class PublishFit(Step):
         record = publish_fit(
             Path(given.out_dir),
             given.plan,
-            given.snapshot,
+            given.snapshot.with_bad_scans(map(BadScanList.model_validate, given.bad_scans)),
             likelihood=Path(given.likelihood_file),
             run_likelihoods=paths(given.run_likelihood_files),
             mean_image=Path(given.mean_files[0]),
@@ -84,6 +85,7 @@ class _PublishDcmInputSpec(StepInputSpec):
     fits_file = File(exists=True, mandatory=True)
     regions_file = File(exists=True, mandatory=True)
     timeseries_files = InputMultiObject(File(exists=True), mandatory=True)
+    bad_scans = traits.List(traits.Dict, mandatory=True)
 
 
 class PublishDcm(Step):
@@ -98,7 +100,7 @@ class PublishDcm(Step):
         record = publish_dcm(
             Path(given.out_dir),
             given.plan,
-            given.snapshot,
+            given.snapshot.with_bad_scans(map(BadScanList.model_validate, given.bad_scans)),
             fits=Path(given.fits_file),
             regions=Path(given.regions_file),
             timeseries=paths(given.timeseries_files),

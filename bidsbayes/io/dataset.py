@@ -5,17 +5,17 @@ Folders are listed as they are needed. An index of a thousand subjects' derivati
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bidsbayes.inputs.errors import InputError, InvalidDatasetError, MissingInputError, UsageError, suggest
-from bidsbayes.inputs.tables import read_table
+from bidsbayes.inputs.errors import InvalidDatasetError, MissingInputError, UsageError, suggest
+from bidsbayes.inputs.people import People
+from bidsbayes.inputs.tables import same_label
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.names import GRID_ENTITIES, LONG_ENTITIES, describes, entities_of, space_of, suffix_of
-from bidsbayes.statsmodel.variables import same_label
 
 IMAGE_EXTENSIONS = (".nii", ".nii.gz")
+_TIMING_KEYS = ("RepetitionTime", "StartTime", "SliceTiming", "DelayTime")
 Query = Mapping[str, Any]
 
 
@@ -41,12 +41,14 @@ def read_description(root: Path) -> dict[str, Any]:
     raise InvalidDatasetError(f"{root} has no dataset_description.json. {remedy}")
 
 
-def listed_subjects(root: Path) -> set[str]:
-    """The labels in a data set's ``participants.tsv``; none, if that is missing or cannot be read."""
-    with suppress(InputError):
-        ids = read_table(root / "participants.tsv", ["participant_id"]).labels("participant_id").dropna()
-        return set(ids.str.replace(r"(?i)^sub-", "", regex=True))
-    return set()
+def listed_subjects(root: Path, known: Collection[str] = ()) -> set[str]:
+    """The labels in a data set's ``participants.tsv``; none, if that is missing or cannot be read.
+
+    An ID that lost its zeros is spelt as the subject's folder is, or as it is among the ``known`` labels.
+    """
+    people = People(root)
+    people.recognise(known)
+    return set(people.listed)
 
 
 def passing(paths: Sequence[Path], queries: Sequence[Query]) -> list[Path]:
@@ -150,6 +152,11 @@ class Dataset:
         paths = self.inherited(folder, entities, ["bold.json"])
         self._sidecars |= {path: read_json(path) for path in paths if path not in self._sidecars}
         return {key: value for path in paths for key, value in self._sidecars[path].items()}
+
+    def timing(self, bold: Path) -> dict[str, Any]:
+        """What the sidecars of an image, whose path is relative to the root, say of when its scans were acquired."""
+        metadata = self.metadata(bold.parent, entities_of(bold))
+        return {key: metadata[key] for key in _TIMING_KEYS if key in metadata}
 
     def in_folder(self, folder: Path, suffixes: Sequence[str]) -> list[Path]:
         """The files with one of these endings in a folder, which is relative to the root."""

@@ -55,8 +55,10 @@ def _gather(bold: Path, prepared: Dataset, raw: Dataset, t1w_query: Query) -> Ru
     confounds = prepared.nearest(folder, source | {"desc": "confounds"}, _CONFOUNDS)
     faults = Faults()
     metadata = {}
+    raw_metadata = {}
     with faults.collected():
-        metadata = _metadata(bold, prepared, raw, source)
+        metadata = _metadata(bold, prepared, source)
+        raw_metadata = _acquisition(raw, folder, source)
     for tables in (events, confounds):
         with faults.collected():
             _check_same(tables)
@@ -68,13 +70,14 @@ def _gather(bold: Path, prepared: Dataset, raw: Dataset, t1w_query: Query) -> Ru
     return RunFiles(
         bold=bold,
         entities={key: value for key, value in entities.items() if key != "desc"},
-        metadata=metadata,
+        metadata=raw_metadata | metadata,
         mask=_mask(bold, prepared),
         events=events[0] if events else None,
         confounds=confounds[0] if confounds else None,
         anatomy=anatomical("T1w", desc="preproc"),
         tissues=tuple(tissues) if len(tissues) == 3 else (),
         other_events=() if events else _events_of_task(raw, folder, entities.get("task", "")),
+        raw_repetition_time=raw_metadata.get("RepetitionTime"),
         faults=tuple(faults),
     )
 
@@ -102,7 +105,7 @@ def _mask(bold: Path, prepared: Dataset) -> Path | None:
     return max(masks, key=lambda path: len(entities_of(path)), default=bold if is_aroma(bold) else None)
 
 
-def _metadata(bold: Path, prepared: Dataset, raw: Dataset, source: Mapping[str, str]) -> dict[str, Any]:
+def _metadata(bold: Path, prepared: Dataset, source: Mapping[str, str]) -> dict[str, Any]:
     folder = bold.parent.relative_to(prepared.root)
     own = prepared.metadata(folder, entities_of(bold))
     if is_aroma(bold):
@@ -110,15 +113,7 @@ def _metadata(bold: Path, prepared: Dataset, raw: Dataset, source: Mapping[str, 
         siblings = (entities_of(path) for path in prepared.in_folder(folder, ["bold.json"]))
         sibling = next((names for names in siblings if acquisition_of(names) == acquisition_of(source)), source)
         own = prepared.metadata(folder, sibling) | own
-    acquired = _acquisition(raw, folder, source)
-    before = acquired.get("RepetitionTime")
-    after = own.get("RepetitionTime")
-    if isinstance(before, int | float) and isinstance(after, int | float) and abs(before - after) > 1e-3:
-        raise InputError(
-            f"{bold}: its sidecar gives a RepetitionTime of {after}, but the raw run's gives {before}. "
-            "Correct the wrong one, or leave this run out."
-        )
-    return acquired | own
+    return own
 
 
 def _acquisition(raw: Dataset, folder: Path, entities: Mapping[str, str]) -> dict[str, Any]:

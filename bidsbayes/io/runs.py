@@ -81,6 +81,8 @@ class RunFiles:
         Its raw image, if we preprocessed it.
     other_events : tuple of Path
         If it has no events, the files of its task in its folder, whose names do not fit it.
+    raw_repetition_time : object
+        What the raw run's sidecars give, if anything.
     faults : tuple of InputError
         What was wrong with its files. They count only if the run is used.
     """
@@ -96,6 +98,7 @@ class RunFiles:
     at_rest: bool = False
     acquired: Path | None = None
     other_events: tuple[Path, ...] = ()
+    raw_repetition_time: object = None
     faults: tuple[InputError, ...] = ()
 
 

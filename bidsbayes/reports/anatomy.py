@@ -8,6 +8,7 @@ import numpy as np
 from nibabel import Nifti1Image
 
 from bidsbayes.derivatives.folders import AnatomyFolder, PreprocessedFolder
+from bidsbayes.derivatives.records import CheckedRecord
 from bidsbayes.io.files import load_table
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.names import stem_of
@@ -41,7 +42,7 @@ def anatomy_section(saved: AnatomyFolder) -> dict[str, Any]:
     return {
         "title": saved.stem,
         "record": record,
-        "volumes": load_table(files["volumes"], text=["tissue"]).to_dict("records"),
+        "volumes": load_table(files["volumes"], text=["tissue", "partial"]).to_dict("records"),
         "tissues": _outlines(image["T1w"], image["mask"], {_GREY: image["GM"], _WHITE: image["WM"]}),
         "bias": to_picture(plot_outlines(image["bias"], image["mask"], {"black": image["mask"]}, is_gain=True)),
         "normalised": _outlines(image["template_T1w"], _above_half(image["template_GM"]), {_WHITE: image["prior_WM"]}),
@@ -66,6 +67,21 @@ def preprocessing_section(saved: PreprocessedFolder, heads: Sequence[AnatomyFold
     }
 
 
+def verdict_section(heads: Sequence[AnatomyFolder], runs: Sequence[PreprocessedFolder] = ()) -> dict[str, Any] | None:
+    """What the ``verdict`` macro shows: the checks of all of a subject's preprocessing, if that was done here."""
+    records: dict[str, CheckedRecord] = {head.stem: head.record() for head in heads}
+    records |= {stem_of(run.raw_entities): run.record() for run in runs}
+    if not records:
+        return None
+    return {
+        "failures": [(name, text) for name, record in records.items() for text in record.Failures],
+        "warnings": [(name, text) for name, record in records.items() for text in record.Warnings],
+        "checked": all(record.Checked for record in records.values()),
+        "has_head": bool(heads),
+        "matches": [match for run in runs if (match := run.record().CoregistrationMatch) is not None],
+    }
+
+
 def _above_half(image: Nifti1Image) -> Nifti1Image:
     return Nifti1Image((np.asarray(image.dataobj) > 0.5).astype(np.uint8), image.affine)
 
@@ -73,4 +89,5 @@ def _above_half(image: Nifti1Image) -> Nifti1Image:
 def write_anatomy_report(saved: AnatomyFolder) -> Path:
     """A page for a head that was segmented on its own."""
     heads = [anatomy_section(saved)]
-    return write_page(saved.out_dir / f"{saved.stem}_T1w.html", "anatomy.html", heading=saved.stem, heads=heads)
+    path = saved.out_dir / f"{saved.stem}_T1w.html"
+    return write_page(path, "anatomy.html", heading=saved.stem, heads=heads, checks=verdict_section([saved]))

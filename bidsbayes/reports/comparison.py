@@ -45,6 +45,7 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
         factor = read_volume(saved.file("nested", model=labels[large], nested=labels[small])).get_fdata()
         pictures.append(picture(factor, f"what '{shortened(large)}' adds to '{shortened(small)}' (Savage-Dickey)"))
     return {
+        "sources": record.Runs,
         "title": ", ".join(f"{key} {value}" for key, value in saved.entities.items() if key != "sub"),
         "models": load_table(saved.file("totals"), text=["model"]).to_dict("records"),
         "redundancy": record.Redundancy,

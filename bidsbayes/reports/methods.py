@@ -42,6 +42,8 @@ def first_level_methods(record: FitRecord, contrasts: Sequence[MapSummary]) -> s
         sentences.append(
             f"Scans with a framewise displacement above {model.censor_fd:g} mm (Power et al. 2012) were censored."
         )
+    if model.bad_scans != "keep" and all(run.BadScans is not None for run in runs):
+        sentences.append(_bad_scans_sentence(record))
     if censored := sum(run.CensoredScans for run in runs):
         sentences.append(
             f"In all, {censored} of {sum(run.Scans for run in runs)} scans were censored, each by its own regressor."
@@ -57,6 +59,20 @@ def first_level_methods(record: FitRecord, contrasts: Sequence[MapSummary]) -> s
         sentences.append(f"The {len(runs)} runs were pooled by multiplying their likelihoods.")
 
     return " ".join([*sentences, *_map_sentences(contrasts, "sham regressors", "% signal change")])
+
+
+def _bad_scans_sentence(record: FitRecord) -> str:
+    found = [run.bad_scans for run in record.Runs]
+    counts = {
+        "blank": sum(len(bad.blank) for bad in found),
+        "non-finite": sum(len(bad.non_finite) for bad in found),
+        "grossly outlying": sum(len(bad.outlying) for bad in found),
+    }
+    if not any(counts.values()):
+        kinds = "missing or grossly outlying" if record.Settings.bad_scans == "censor" else "missing"
+        return f"A search of the images for {kinds} scans found none to leave out."
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+    return f"Bad scans were found from the images, and censored ({kinds})."
 
 
 def _response_sentences(design: Mapping[str, Any]) -> list[str]:

@@ -24,7 +24,7 @@ from bidsbayes.io.names import acquisition_of, run_name, stem_of
 from bidsbayes.plotting.design import plot_convergence, plot_design
 from bidsbayes.plotting.maps import plot_any_effect, plot_contrast, plot_noise
 from bidsbayes.plotting.slices import Slicer
-from bidsbayes.reports.anatomy import anatomy_section, preprocessing_section
+from bidsbayes.reports.anatomy import anatomy_section, preprocessing_section, verdict_section
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import evidence_section
@@ -39,15 +39,17 @@ def write_subject_report(out_dir: Path, subject: str) -> Path:
     """Write ``sub-<label>.html``, which needs no other file and no network."""
     top = top_folder(out_dir)
     heads = AnatomyFolder.finished(top, subject)
+    runs = PreprocessedFolder.finished(top, subject)
     fits = FitFolder.finished(out_dir, subject)
     dcms = DcmFolder.finished(out_dir, subject)
     sections = {
+        "checks": verdict_section(heads, runs),
         "left_out": _left_out(fits, dcms),
         "fits": [_fit_section(fit) for fit in fits],
         "comparisons": [evidence_section(saved) for saved in EvidenceFolder.finished(out_dir, subject)],
         "dcms": [_dcm_section(saved) for saved in dcms],
         "heads": [anatomy_section(head) for head in heads],
-        "runs": [preprocessing_section(saved, heads) for saved in PreprocessedFolder.finished(top, subject)],
+        "runs": [preprocessing_section(saved, heads) for saved in runs],
     }
     return write_page(report_file(out_dir, subject), "subject.html", subject=subject, **sections)
 
@@ -104,6 +106,7 @@ def _dcm_section(saved: DcmFolder) -> dict[str, Any]:
     return dcm_section(list(load_fits(saved.file("fits")).values())) | {
         "title": ", ".join(f"{key} {value}" for key, value in saved.entities.items() if key != "sub"),
         "regions": load_table(saved.file("regions"), text=["region"]).to_dict("records"),
+        "sources": saved.record().Runs,
     }
 
 

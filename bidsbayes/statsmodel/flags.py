@@ -14,17 +14,17 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
 
     ``settings`` are fields of ``RunSettings``, such as ``prior`` and ``censor_fd``.
     """
-    flags, conditions = flags or RunModel(), f"{TRIAL_TYPE}*"
+    flags = flags or RunModel()
+    conditions = f"{TRIAL_TYPE}*"
     confounds = [name for item in flags.confounds for name in CONFOUND_SETS.get(item.casefold(), (item,))]
-    renamed = [{"Name": "Copy", "Input": flags.condition_column, "Output": "trial_type"}] * bool(flags.condition_column)
+    instructions = [{"Name": "Factor", "Input": "trial_type"}]
+    if flags.condition_column:
+        instructions.insert(0, {"Name": "Copy", "Input": flags.condition_column, "Output": "trial_type"})
     run = {
         "Level": "Run",
         "Name": "run",
         "GroupBy": ["run", "task", "session", "subject"],
-        "Transformations": {
-            "Transformer": "pybids-transforms-v1",
-            "Instructions": [*renamed, {"Name": "Factor", "Input": "trial_type"}],
-        },
+        "Transformations": {"Transformer": "pybids-transforms-v1", "Instructions": instructions},
         "Model": {
             "Type": "glm",
             "X": [conditions, *dict.fromkeys(confounds), 1],
@@ -46,7 +46,7 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
 
 def with_contrasts(model: StatsModel, contrasts: Mapping[str, Mapping[str, float]]) -> StatsModel:
     """Add t contrasts to the Run node, from weights by the names that results use."""
-    prefix = TRIAL_TYPE * model.settings.short_names
+    prefix = TRIAL_TYPE if model.settings.short_names else ""
     added = [
         NodeContrast(
             Name=name,
@@ -66,18 +66,6 @@ def condition_column(model: StatsModel) -> str:
         if step.Name == "Copy" and step.Output == ("trial_type",):
             return step.Input[0]
     return "trial_type"
-
-
-def with_renamed_conditions(model: StatsModel, names: Mapping[str, str]) -> StatsModel:
-    """Replace labels of ``trial_type``, as soon as the Run node has that variable."""
-    if not names:
-        return model
-    content = model.content()
-    run = next(node for node in content["Nodes"] if node["Level"] == "Run")
-    steps = run.setdefault("Transformations", {}).setdefault("Instructions", [])
-    is_copied = condition_column(model) != "trial_type"
-    steps.insert(int(is_copied), {"Name": "Replace", "Input": "trial_type", "Replace": dict(names)})
-    return StatsModel.from_file(content, f"The model '{model.Name}'")
 
 
 def group_flag_model(settings: Mapping[str, Any]) -> StatsModel:

@@ -14,25 +14,38 @@ def init_anat_wf(
     *,
     template: TemplateFiles | None = None,
     out_dir: Path | None = None,
+    keep_failed_alignment: bool = False,
     omp_nthreads: int = 1,
     mem_gb: float = 1.5,
     name: str = "anat_wf",
 ) -> Workflow:
     """Segment and normalise a head.
 
-    Inputs
-    ------
-    t1w_file, and optionally t2w_file
+    Parameters
+    ----------
+    template : TemplateFiles, optional
+        The default is the ICBM152 template that nilearn has.
+    out_dir : Path, optional
+        A derivatives folder for the results. The default is the node's own folder.
+    omp_nthreads : int
+        The node's threads.
+    mem_gb : float
+        The memory that it declares.
+    name : str
+        The graph's name.
 
-    Outputs
+    Returns
     -------
-    Those of ``bidsbayes.interfaces.Segment``.
+    Workflow
+        Its ``inputnode`` takes ``t1w_file``, and perhaps ``t2w_file``. Its ``outputnode`` has the outputs of
+        ``bidsbayes.interfaces.Segment``.
     """
     template = template or TemplateFiles()
     fields = list(Segment.output_spec().get())
     inputnode = Node(IdentityInterface(["t1w_file", "t2w_file"], mandatory_inputs=False), name="inputnode")
     outputnode = Node(IdentityInterface(fields), name="outputnode")
     segment = Segment(space=template.name, template=list(template.maps), num_threads=omp_nthreads)
+    segment.inputs.keep_failed_alignment = keep_failed_alignment
     if out_dir is not None:
         segment.inputs.out_dir = out_dir.resolve()
     node = Node(segment, name="segment", n_procs=omp_nthreads, mem_gb=mem_gb)
@@ -43,7 +56,9 @@ def init_anat_wf(
     return workflow
 
 
-def init_preprocess_wf(*, subject: RawSubject, out_dir: Path, omp_nthreads: int = 1) -> Workflow:
+def init_preprocess_wf(
+    *, subject: RawSubject, out_dir: Path, keep_failed_alignment: bool = False, omp_nthreads: int = 1
+) -> Workflow:
     """Segment a raw subject's heads, then preprocess each run. A subject with no runs gets its report here."""
     workflow = Workflow(name=subject_wf_name(subject.label))
     out_dir = out_dir.resolve()
@@ -52,6 +67,7 @@ def init_preprocess_wf(*, subject: RawSubject, out_dir: Path, omp_nthreads: int 
         anat = init_anat_wf(
             template=head.template,
             out_dir=out_dir,
+            keep_failed_alignment=keep_failed_alignment,
             omp_nthreads=omp_nthreads,
             mem_gb=head_memory_gb(head.t1w),
             name=f"anat_{number}_wf",
@@ -60,7 +76,7 @@ def init_preprocess_wf(*, subject: RawSubject, out_dir: Path, omp_nthreads: int 
         anat.inputs.inputnode.t2w_file = head.t2w and str(head.t2w)
         workflow.connect(anat, "outputnode.labels_file", segmented, f"in{number}")
     for number, run in enumerate(subject.runs, start=1):
-        step = PreprocessRun(out_dir=out_dir, num_threads=omp_nthreads)
+        step = PreprocessRun(out_dir=out_dir, keep_failed_alignment=keep_failed_alignment, num_threads=omp_nthreads)
         step.inputs.run = run
         node = Node(step, name=f"preprocess_{number}", n_procs=omp_nthreads, mem_gb=run_memory_gb(run.bold))
         workflow.add_nodes([node])

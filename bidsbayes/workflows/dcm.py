@@ -21,18 +21,21 @@ def init_dcm_wf(
     Outputs
     -------
     fits_file, regions_file
-    timeseries_files, confounds_files : one for each run
+    timeseries_files, confounds_files, bad_scans : one for each run
     """
     extracted = ("regions_file", "timeseries_files", "confounds_files")
     inputnode = runs_inputnode("contrast_files")
     inputnode.inputs.contrast_files = []
-    outputnode = Node(IdentityInterface(["fits_file", *extracted]), name="outputnode")
+    outputnode = Node(IdentityInterface(["fits_file", "bad_scans", *extracted]), name="outputnode")
     extracting = ExtractRegions(model_file=dcm.file, contrast_names=[contrast.name for contrast in plan.contrasts])
-    regions = Node(extracting, name="regions", mem_gb=mem_gb)
+    extracting.inputs.bad_scans = plan.model.settings.bad_scans
+    regions = Node(extracting, name="regions", mem_gb=max(mem_gb, plan.memory_gb))
     echo_times, field_strengths = zip(*(dcm.scanner_of(run.files) for run in plan.runs), strict=True)
     settings = plan.model.settings
     fitting = FitDcm(
         model_file=dcm.file,
+        # The design has already checked and mended the events that it passes on.
+        event_rules={"event_units": "seconds", "repeated_events": "keep", "trust_column": "modulation"},
         tr=[run.timing.repetition_time for run in plan.runs],
         delays=[run.timing.start_time for run in plan.runs],
         echo_time=list(echo_times),
@@ -51,9 +54,9 @@ def init_dcm_wf(
     workflow.connect(
         [
             (inputnode, regions, [(field, field) for field in ("bold_files", "mask_files", "contrast_files")]),
-            (design, regions, [("design_file", "design_files"), ("censored", "censored")]),
+            (design, regions, [("design_file", "design_files"), ("censored", "censored"), ("effects", "effects")]),
             (regions, models, [(field, field) for field in extracted[1:]]),
-            (regions, outputnode, [(field, field) for field in extracted]),
+            (regions, outputnode, [(field, field) for field in ("bad_scans", *extracted)]),
             (models, outputnode, [("fits_file", "fits_file")]),
         ]
     )

@@ -11,13 +11,14 @@ from bidsbayes.workflows.dcm import init_dcm_wf
 from bidsbayes.workflows.first_level import init_first_level_wf
 
 REPORT_NODE = "report"
-_OF_DCM = ("fits_file", "regions_file", "timeseries_files")
+_OF_DCM = ("fits_file", "regions_file", "timeseries_files", "bad_scans")
 _PUBLISHED = (
     "likelihood_file",
     "run_likelihood_files",
     "mean_files",
     "design_files",
     "design_summaries",
+    "bad_scans",
     "contrast_files",
     "contrast_summaries",
 )

@@ -4,52 +4,52 @@ import shutil
 
 import numpy as np
 import pytest
-from tiny_study import SPACE, events_of, save
+from bare_study import SPACE, events_of, save
 
 DRY = "--dry-run"
 SECOND = "sub-1_task-t_run-2"
 
 
-def no_events(tiny):
-    tiny.file(tiny.raw, SECOND, "events.tsv").unlink()
+def no_events(bare):
+    bare.file(bare.raw, SECOND, "events.tsv").unlink()
 
 
-def misnamed_events(tiny):
-    tiny.file(tiny.raw, SECOND, "events.tsv").rename(tiny.file(tiny.raw, "sub-1_task-T_run-2", "events.tsv"))
+def misnamed_events(bare):
+    bare.file(bare.raw, SECOND, "events.tsv").rename(bare.file(bare.raw, "sub-1_task-T_run-2", "events.tsv"))
 
 
-def no_mask(tiny):
-    tiny.file(tiny.prepared, SECOND, f"{SPACE}_desc-brain_mask.nii.gz").unlink()
+def no_mask(bare):
+    bare.file(bare.prepared, SECOND, f"{SPACE}_desc-brain_mask.nii.gz").unlink()
 
 
-def another_grid(tiny):
-    save(tiny.file(tiny.prepared, SECOND, f"{SPACE}_desc-preproc_bold.nii.gz"), np.ones((3, 3, 3, 80)))
-    save(tiny.file(tiny.prepared, SECOND, f"{SPACE}_desc-brain_mask.nii.gz"), np.ones((3, 3, 3)))
+def another_grid(bare):
+    save(bare.file(bare.prepared, SECOND, f"{SPACE}_desc-preproc_bold.nii.gz"), np.ones((3, 3, 3, 80)))
+    save(bare.file(bare.prepared, SECOND, f"{SPACE}_desc-brain_mask.nii.gz"), np.ones((3, 3, 3)))
 
 
-def aborted(tiny):
-    save(tiny.file(tiny.prepared, SECOND, f"{SPACE}_desc-preproc_bold.nii.gz"), np.ones((5, 5, 4, 8)))
-    save(tiny.file(tiny.raw, SECOND, "events.tsv"), events_of("a")[:1])
+def aborted(bare):
+    save(bare.file(bare.prepared, SECOND, f"{SPACE}_desc-preproc_bold.nii.gz"), np.ones((5, 5, 4, 8)))
+    save(bare.file(bare.raw, SECOND, "events.tsv"), events_of("a")[:1])
 
 
-def other_repetition_time(tiny):
-    save(tiny.file(tiny.raw, SECOND, "bold.json"), {"RepetitionTime": 3})
+def other_repetition_time(bare):
+    save(bare.file(bare.raw, SECOND, "bold.json"), {"RepetitionTime": 3})
 
 
-def echoes_disagree(tiny):
-    no_events(tiny)
+def echoes_disagree(bare):
+    no_events(bare)
     for echo, labels in enumerate(("ab", "ba"), start=1):
-        save(tiny.file(tiny.raw, f"{SECOND}_echo-{echo}", "events.tsv"), events_of(labels))
+        save(bare.file(bare.raw, f"{SECOND}_echo-{echo}", "events.tsv"), events_of(labels))
 
 
-def only_echoes(tiny):
-    shutil.rmtree(tiny.prepared / "sub-1")
+def only_echoes(bare):
+    shutil.rmtree(bare.prepared / "sub-1")
     for echo in "12":
-        tiny.add(f"{SECOND}_echo-{echo}")
+        bare.add(f"{SECOND}_echo-{echo}")
 
 
-def only_aroma(tiny):
-    for path in list(tiny.prepared.rglob("*desc-preproc_bold.nii.gz")):
+def only_aroma(bare):
+    for path in list(bare.prepared.rglob("*desc-preproc_bold.nii.gz")):
         path.rename(str(path).replace(f"{SPACE}_desc-preproc", "space-MNI152NLin6Asym_desc-smoothAROMAnonaggr"))
 
 
@@ -62,22 +62,23 @@ def only_aroma(tiny):
         (another_grid, "different grids", "--exclude"),
         (aborted, "scans", "--exclude"),
         (other_repetition_time, "RepetitionTime", "--exclude"),
+        (other_repetition_time, "RepetitionTime", "--repetition-time"),
         (echoes_disagree, "and differ", "--exclude"),
-        (lambda tiny: tiny.acquire("sub-2_task-t"), "it was not preprocessed", "--exclude"),
-        (lambda tiny: tiny.add(SECOND, space="space-T1w"), "several spaces", "--space"),
-        (lambda tiny: tiny.add("sub-2_task-t", {"A": 0, "b": 0}), "letter case", "--rename-condition"),
-        (lambda tiny: tiny.add(SECOND, {"A": 0, "b": 0}), "letter case", "--rename-condition"),
+        (lambda bare: bare.acquire("sub-2_task-t"), "it was not preprocessed", "--exclude"),
+        (lambda bare: bare.add(SECOND, space="space-T1w"), "several spaces", "--space"),
+        (lambda bare: bare.add("sub-2_task-t", {"A": 0, "b": 0}), "letter case", "--recode"),
+        (lambda bare: bare.add(SECOND, {"A": 0, "b": 0}), "letter case", "--recode"),
         (only_echoes, "echoes or copies", "--bids-filter-file"),
         (only_aroma, "only smoothAROMAnonaggr", "--bids-filter-file"),
     ],
 )
-def test_the_participant_levels_remedies_work(tiny, damage, cause, flag):
-    tiny.add("sub-1_task-t_run-1")
-    tiny.add(SECOND)
-    damage(tiny)
-    code, message = tiny.participant(DRY)
+def test_the_participant_levels_remedies_work(bare, damage, cause, flag):
+    bare.add("sub-1_task-t_run-1")
+    bare.add(SECOND)
+    damage(bare)
+    code, message = bare.participant(DRY)
     assert code != 0 and cause in message
-    code, message = tiny.participant(DRY, *tiny.remedy(message, flag))
+    code, message = bare.participant(DRY, *bare.remedy(message, flag))
     assert code == 0 and "contrasts: a, b\n" in message, message
 
 
@@ -89,21 +90,21 @@ def test_the_participant_levels_remedies_work(tiny, damage, cause, flag):
         (["space-X", "space-Y"], "--space"),
     ],
 )
-def test_the_group_levels_remedies_work(tiny, versions, flag):
+def test_the_group_levels_remedies_work(bare, versions, flag):
     for number in "123":
         for version in versions:
-            tiny.add_map(f"sub-{number}_task-t_{version}")
-    code, message = tiny.group(DRY)
+            bare.add_map(f"sub-{number}_task-t_{version}")
+    code, message = bare.group(DRY)
     assert code != 0 and "several results" in message
-    code, message = tiny.group(DRY, *tiny.remedy(message, flag))
+    code, message = bare.group(DRY, *bare.remedy(message, flag))
     assert code == 0 and "3 subjects" in message
 
 
-def test_a_cause_is_told_once_and_names_everyone(tiny):
+def test_a_cause_is_told_once_and_names_everyone(bare):
     for number in range(1, 5):
         for run in "12":
-            tiny.add(f"sub-{number}_task-t_run-{run}")
-    code, message = tiny.participant(DRY, "--confounds=csf")
+            bare.add(f"sub-{number}_task-t_run-{run}")
+    code, message = bare.participant(DRY, "--confounds=csf")
     assert (
         code == 66
         and message.count("has no confounds file") == 1
@@ -111,23 +112,19 @@ def test_a_cause_is_told_once_and_names_everyone(tiny):
     )
 
 
-def test_a_label_in_another_case_is_found_in_a_job_of_one_subject(tiny):
-    tiny.add("sub-1_task-t", {"face": 0, "house": 0})
-    tiny.add("sub-2_task-t", {"Face": 0, "house": 0})
+def test_a_label_in_another_case_is_found_in_a_job_of_one_subject(bare):
+    bare.add("sub-1_task-t", {"face": 0, "house": 0})
+    bare.add("sub-2_task-t", {"Face": 0, "house": 0})
     flags = [DRY, "--contrast=d=face-house", "--participant-label=2"]
-    code, message = tiny.participant(*flags)
-    assert (
-        code == 65
-        and "contrasts: face, house, d" in tiny.participant(*flags, *tiny.remedy(message, "--rename-condition"))[1]
-    )
-    assert "no events file has" in tiny.participant(DRY, "--rename-condition=fase=face")[1]
+    code, message = bare.participant(*flags)
+    assert code == 65 and "contrasts: face, house, d" in bare.participant(*flags, *bare.remedy(message, "--recode"))[1]
 
 
-def test_a_folder_above_the_derivatives_names_the_right_one(tiny):
-    tiny.add("sub-1_task-t")
-    (tiny.prepared / "dataset_description.json").unlink()
-    assert tiny.participant(DRY)[0] == 0
-    (tiny.top / "old").mkdir()
-    inner = tiny.prepared.rename(tiny.top / "old/fmriprep")
-    tiny.prepared = inner.parent
-    assert f"Give the folder that holds them: {inner}." in tiny.participant(DRY)[1]
+def test_a_folder_above_the_derivatives_names_the_right_one(bare):
+    bare.add("sub-1_task-t")
+    (bare.prepared / "dataset_description.json").unlink()
+    assert bare.participant(DRY)[0] == 0
+    (bare.top / "old").mkdir()
+    inner = bare.prepared.rename(bare.top / "old/fmriprep")
+    bare.prepared = inner.parent
+    assert f"Give the folder that holds them: {inner}." in bare.participant(DRY)[1]

@@ -1,7 +1,8 @@
 """Planning the preprocessing of a raw study. What can be checked of the later GLM is checked first."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.pools import FailedPools, analysable_runs, pools_of
 from bidsbayes.analyses.subject.run_plan import naming_exclusion, plan_design
 from bidsbayes.analyses.subject.study_tables import StudyTables
-from bidsbayes.analyses.subject.timing import slice_times
-from bidsbayes.inputs.errors import NothingSelectedError, SubjectFaults, listing, naming
+from bidsbayes.analyses.subject.timing import repetition_time_of, slice_times
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, SubjectFaults, listing, naming
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.finder import by_subject, find_raw
 from bidsbayes.io.runs import Omission, RunFiles, Selection
@@ -77,6 +78,7 @@ def plan_raw(
     """The subjects, with the runs that have no faults, and notes on what they lack."""
     runs, images = find_raw(bids_dir, selection, faults, omitted)
     runs = [run for run in analysable_runs(runs, selection, omitted, dcm) if run.entities["sub"] not in faults]
+    runs = [_with_chosen_repetition_time(run, models[0]) for run in runs]
     headless = set(faults)
     sources = {"raw": bids_dir}
     failed = FailedPools(sources, faults, omitted)
@@ -131,6 +133,15 @@ def _each_once(notes: Sequence[tuple[str, str]]) -> list[str]:
     for name, note in notes:
         names.setdefault(note, []).append(name)
     return [f"{listing(own)}: {note}" for note, own in names.items()]
+
+
+def _with_chosen_repetition_time(run: RunFiles, model: StatsModel) -> RunFiles:
+    """Preprocessing reads it from the metadata. A run that has none is refused when its design is checked."""
+    if (choice := model.settings.repetition_time) is not None:
+        with suppress(InputError, IndexError):
+            chosen = repetition_time_of(run.metadata, read_header(run.bold), choice)
+            return replace(run, metadata=run.metadata | {"RepetitionTime": chosen})
+    return run
 
 
 def _check_runs(

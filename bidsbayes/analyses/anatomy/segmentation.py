@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -9,7 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from bidsbayes.analyses.configuration import SegmentConfiguration
+from bidsbayes.analyses.doubts import warn_of_checks
 from bidsbayes.anat import segment
+from bidsbayes.anat.pose import AlignmentError
 from bidsbayes.anat.template import WM
 from bidsbayes.anat.volume import Volume, box_grid, grid_points
 from bidsbayes.compute.threads import serial_blas, thread_map
@@ -20,7 +23,7 @@ from bidsbayes.derivatives.output_folder import check_output_folder, describe_ou
 from bidsbayes.derivatives.records import AnatomyRecord
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.geometry import MaskedGrid
-from bidsbayes.inputs.errors import naming
+from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import digest, file_digest, write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
@@ -60,7 +63,8 @@ def run_segmentation(configuration: SegmentConfiguration) -> Path:
     describe_output_folder(configuration.out_dir, {})
     saved = folder_for_head(plan, configuration.out_dir)
     logger.info(f"Segmenting {plan.t1w}, as {saved.stem}")
-    segment_files(plan, saved, n_threads=configuration.nprocs)
+    segment_files(plan, saved, strict=not configuration.keep_failed_alignment, n_threads=configuration.nprocs)
+    warn_of_checks(saved.stem, saved.record())
     return write_anatomy_report(saved)
 
 
@@ -96,15 +100,29 @@ def _claim(saved: AnatomyFolder, plan: AnatomyPlan, origin: str) -> bool:
     return True
 
 
-def segment_files(plan: AnatomyPlan, saved: AnatomyFolder, *, n_threads: int | None = None) -> None:
-    """Write a head's results, unless those that are there came from the same files."""
+@contextmanager
+def offering_override() -> Iterator[None]:
+    """Name the flag that overrides a check of an alignment, since that rests on a guess."""
+    try:
+        yield
+    except AlignmentError as error:
+        raise InputError(f"{error} To go on anyway, and see it in the report, add --keep-failed-alignment.") from error
+
+
+def segment_files(
+    plan: AnatomyPlan, saved: AnatomyFolder, *, strict: bool = True, n_threads: int | None = None
+) -> None:
+    """Write a head's results, unless those that are there came from the same files.
+
+    If it is ``strict``, a failed alignment is refused, even one that an earlier command kept.
+    """
     fingerprint = plan.fingerprint()
-    if saved.is_current(fingerprint):
+    if saved.is_current(fingerprint) and not (strict and saved.record().Failures):
         return
     images = [read_volume(path) for path in (plan.t1w, plan.t2w) if path]
     template = plan.template.load()
-    with naming(plan.t1w):
-        found = segment(*images, template=template, n_threads=n_threads)
+    with naming(plan.t1w), offering_override():
+        found = segment(*images, template=template, strict=strict, n_threads=n_threads)
 
     files = saved.files(template.name)
     record = AnatomyRecord(
@@ -115,6 +133,12 @@ def segment_files(plan: AnatomyPlan, saved: AnatomyFolder, *, n_threads: int | N
         Agreement=round(found.head.agreement, 3),
         LeastVolumeRatio=round(float(found.warp.volume_ratios.min()), 3),
         Converged=found.converged,
+        Checked=True,
+        Warnings=found.warnings,
+        Failures=found.failures,
+        Partial=found.coverage.partial,
+        UnseenMillilitres=round(found.coverage.unseen_ml, 1),
+        LesionMillilitres=round(found.coverage.lesion_ml, 1),
     )
     with saved.saving(record) as stage, serial_blas():
         native = {"T1w": found.corrected, **found.probabilities}
@@ -134,7 +158,8 @@ def segment_files(plan: AnatomyPlan, saved: AnatomyFolder, *, n_threads: int | N
         targets = found.warp.to_template(grid_points(shape, affine))
         write_field(stage(files["from_template"]), Volume(targets.reshape(*shape, 3), affine))
         write_field(stage(files["to_template"]), found.sources)
-        write_table(stage(files["volumes"]), pd.DataFrame(found.volumes.items(), columns=["tissue", "volume_ml"]))
+        volumes = pd.DataFrame(found.volumes.items(), columns=["tissue", "volume_ml"])
+        write_table(stage(files["volumes"]), volumes.assign(partial="true" if record.Partial else "false"))
         reference = address_of(files["template_T1w"], {"": saved.out_dir})
         for name, image in results.items():
             output = saved.outputs[name]

@@ -156,9 +156,10 @@ def check_alike(results: Results, model: StatsModel | None = None, *, template: 
         design = {key: value for key, value in model.run_design().items() if key[0].isupper()}
         others.append((f"the model '{model.Name}'", {**usual.settings, **design}))
     for name, settings in others:
-        if settings != usual.settings:
-            both = [dict(one or {}) for one in (usual.settings, settings)]
-            keys = [key for key in both[0] | both[1] if both[0].get(key) != both[1].get(key)]
+        both = [dict(one or {}) for one in (usual.settings, settings)]
+        # These only bring a site's files to seconds, so sites may differ in them.
+        keys = [key for key in both[0] | both[1] if key not in ("event_units", "repetition_time")]
+        if keys := [key for key in keys if both[0].get(key) != both[1].get(key)]:
             raise InputError(
                 f"{first} and {name} have different settings ({listing(keys)}), so they cannot be pooled. Run the "
                 "participant level again with the same options for everyone."
@@ -231,7 +232,10 @@ def whole_results(
 
 
 def log_left_out(cohorts: Iterable[Cohort]) -> None:
-    """Who is not in a group analysis, with each reason once."""
+    """Who is not in a group analysis, and what was adjusted in its covariates, with each reason once."""
+    cohorts = list(cohorts)
+    for note in dict.fromkeys(note for cohort in cohorts for note in cohort.notes):
+        logger.info(f"Note: {note}")
     names: dict[str, dict[str, None]] = {}
     for cohort in cohorts:
         for subject, part, reason in cohort.left_out.itertuples(index=False):

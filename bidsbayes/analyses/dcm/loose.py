@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from bidsbayes.analyses.cohort.results import log_left_out, selected_results
+from bidsbayes.analyses.cohort.results import Results, log_left_out, refuse_stale, selected_results
 from bidsbayes.analyses.cohort.roster import Roster
+from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.analyses.configuration import Acquisition, DcmFitConfiguration, DcmGroupConfiguration
 from bidsbayes.analyses.dcm.evoked import fit_evoked_file
 from bidsbayes.analyses.dcm.fit import fit_models, read_runs, write_fits
@@ -15,21 +17,21 @@ from bidsbayes.analyses.doubts import warn_of_dcms
 from bidsbayes.analyses.models import group_settings
 from bidsbayes.dcm import DcmFit, compare_fits
 from bidsbayes.dcm.model_space import models_of
+from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
-from bidsbayes.derivatives.folders import LooseDcmFolder, LooseDcmGroupFolder
-from bidsbayes.derivatives.output_folder import ANALYSES
-from bidsbayes.derivatives.records import Record
+from bidsbayes.derivatives.folders import DcmFolder, LooseDcmFolder, LooseDcmGroupFolder
+from bidsbayes.derivatives.records import LooseDcmRecord
 from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import UsageError, listing, naming
 from bidsbayes.inputs.text import require_file
 from bidsbayes.io.files import file_digest
+from bidsbayes.io.names import entities_of
 from bidsbayes.io.runs import Selection
 from bidsbayes.io.spm_files import is_mat, read_dcm
 from bidsbayes.statsmodel.flags import group_flag_model
 
 logger = logging.getLogger(__name__)
 
-REPORT = "report.html"
 _MODELS_LOGGED = 10
 _OF_FILES = {"models", "timeseries", "events", "confounds", "evoked", "forward"}
 
@@ -57,9 +59,9 @@ def run_dcm_fit(configuration: DcmFitConfiguration) -> Path:
 
     from bidsbayes.reports.dcm import write_dcm_report
 
-    with saved.saving(Record(Description="Dynamic causal models", Fingerprint=fingerprint)) as stage:
+    with saving_answer(saved, LooseDcmRecord(Fingerprint=fingerprint, Models=[fit.model for fit in fits])) as stage:
         write_fits(fits, lambda key: stage(saved.file(key)))
-    return write_dcm_report(saved.path(REPORT), fits, "Dynamic causal models")
+    return write_dcm_report(saved.report_file, fits, "Dynamic causal models")
 
 
 def _fit_fmri(configuration: DcmFitConfiguration) -> list[DcmFit]:
@@ -75,7 +77,15 @@ def _fit_fmri(configuration: DcmFitConfiguration) -> list[DcmFit]:
             raise UsageError("Give one TOML file with --timeseries, or only SPM's DCM_*.mat files.")
         space = read_model_file(path)
         models = models_of(space, path)
-        data = read_runs(list(space.regions), series, configuration.events, configuration.confounds, given)
+        data = read_runs(
+            list(space.regions),
+            series,
+            configuration.events,
+            configuration.confounds,
+            given,
+            rules=configuration,
+            models=list(models.values()),
+        )
         for name in ("echo_time", "field_strength"):
             data[name] = [value or getattr(space, name) for value in data[name]]
         problems = [(model, data) for model in models.values()]
@@ -130,12 +140,27 @@ def run_dcm_group(configuration: DcmGroupConfiguration) -> Path:
         fields=configuration.peb_fields,
         conventions=configuration.conventions,
     )
+    _check_current(plan.results)
     log_left_out([plan.cohort])
     if configuration.is_of_evidence:
         pool_evidence(plan, evidence, saved)
     else:
         pool_dcms(plan, saved)
-    for kept in (LooseDcmGroupFolder(folder, {}) for folder in out_dir.glob(f"{ANALYSES}/*/")):
-        if kept.record_file.exists() and not kept.path(REPORT).exists():
-            write_dcm_group_report(kept, kept.path(REPORT))
-    return write_dcm_group_report(saved, saved.path(REPORT))
+    return write_dcm_group_report(saved, saved.report_file)
+
+
+def _check_current(results: Results) -> None:
+    """Fits that the app made know their study, and so can be checked against it."""
+    stale = {}
+    for person, saved in results:
+        for path in (path for files in saved.maps.values() for path, _ in files):
+            out_dir = next((folder.parent for folder in path.parents if folder.name == f"sub-{person.label}"), None)
+            if (
+                out_dir
+                and path.name.startswith("sub-")
+                and (own := DcmFolder(out_dir, entities_of(path))).readable_record()
+            ):
+                changes = Study(out_dir).changes(replace(saved, entities=own.entities, record=own.record()))
+                if changes:
+                    stale[person] = changes
+    refuse_stale(stale)

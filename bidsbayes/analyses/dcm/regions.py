@@ -12,7 +12,9 @@ from bidsbayes.analyses.subject.likelihoods import read_percent_series
 from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import VoxelClass
+from bidsbayes.glm.bad_scans import BadScans, with_censoring
 from bidsbayes.glm.design import DERIVATIVES
+from bidsbayes.inputs.choices import BadScanRule
 from bidsbayes.inputs.dcm_file import Region
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.io.designs import load_design, save_design
@@ -55,20 +57,22 @@ def region_voxels(region: Region, grid: MaskedGrid, folder: Path, contrasts: Con
 
 @dataclass(frozen=True)
 class DesignedRun:
-    """A preprocessed run, its design, and the scans that the design censors, counted from 0."""
+    """A preprocessed run, its design, the scans that the design censors, counted from 0, and its effects."""
 
     bold: Path
     mask: Path
     design: Path
     censored: Sequence[int] = ()
+    effects: Sequence[str] = ()
 
 
 def extract_regions(
-    runs: Sequence[DesignedRun], dcm: DcmPlan, contrasts: ContrastFiles, folder: Path
-) -> tuple[list[Path], list[Path], Path]:
+    runs: Sequence[DesignedRun], dcm: DcmPlan, contrasts: ContrastFiles, folder: Path, rule: BadScanRule = "censor"
+) -> tuple[list[Path], list[Path], Path, list[BadScans]]:
     """Write each run's adjusted eigenvariates and their confounds, and a table of the regions.
 
-    Conditions that are no input of any model are confounds, as the design's nuisance columns are.
+    Conditions that are no input of any model are confounds, as the design's nuisance columns are. So are the bad
+    scans of each run, which are returned last.
     """
     dcm.check_contrasts(list(contrasts))
     masks = [read_mask(run.mask) for run in runs]
@@ -82,6 +86,7 @@ def extract_regions(
 
     adjusted = []
     confound_files = []
+    bad = []
     usable = np.ones(len(grid.positions), bool)
     for number, run in enumerate(runs, start=1):
         design = load_design(run.design)
@@ -91,8 +96,14 @@ def extract_regions(
             for name in dcm.conditions
             for ending in ("", *(f"_{kind}" for kind in DERIVATIVES))
         ]
-        nuisance = design.drop(columns=interest, errors="ignore")
-        series = read_percent_series(run.bold, grid.mask_image(), run.censored, per_voxel=True)[1]
+        # The whole mask is read, so that the bad scans are those that the GLM finds.
+        effects = run.effects or [name for name in interest if name in design]
+        whole = read_percent_series(
+            run.bold, run.mask, run.censored, per_voxel=True, rule=rule, design=design, effects=effects
+        )
+        bad.append(whole.bad)
+        nuisance = with_censoring(design.drop(columns=interest, errors="ignore"), whole.bad, (), 0)
+        series = whole.series[:, grid.mask[whole.grid.mask]]
         usable &= series.std(axis=0) > 0
         adjusted.append(
             adjusted_series(series.astype(float), design.filter(items=interest).to_numpy(), nuisance.to_numpy())
@@ -114,4 +125,4 @@ def extract_regions(
         save_design(path, pd.DataFrame({name: column[index] for name, column in columns.items()}))
     header = ["region", "voxels", "shared_voxels", "x", "y", "z", "first_component_percent"]
     write_table(folder / "regions.tsv", pd.DataFrame(rows, columns=header))
-    return series_files, confound_files, folder / "regions.tsv"
+    return series_files, confound_files, folder / "regions.tsv", bad

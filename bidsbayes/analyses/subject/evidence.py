@@ -6,18 +6,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.subject.designs import RunDesign
 from bidsbayes.analyses.subject.likelihoods import read_percent_series
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.publish import sharing_a_run
-from bidsbayes.analyses.subject.run_plan import plan_design
+from bidsbayes.analyses.subject.run_plan import RunPlan, plan_design
 from bidsbayes.analyses.subject.sources import take_snapshot
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import EvidenceFolder
-from bidsbayes.derivatives.records import ComparedModel, EvidenceRecord
+from bidsbayes.derivatives.records import BadScanList, ComparedModel, EvidenceRecord
+from bidsbayes.geometry import MaskedGrid
+from bidsbayes.glm.bad_scans import BadScans, with_censoring
 from bidsbayes.glm.comparison import compare_designs
 from bidsbayes.inference import model_probabilities
+from bidsbayes.inputs.model import RunSettings
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import read_mask, write_image
+from bidsbayes.io.images import write_image
 from bidsbayes.spatial.evidence import jackknife_error
 
 
@@ -37,18 +41,26 @@ def compare_plans(plans: Sequence[FitPlan], out_dir: Path, n_threads: int | None
 
     built = {plan.model.Name: [plan_design(run.files, plan.model)[1] for run in runs] for plan in plans}
     first = built[plans[0].model.Name]
+    bad = [_bad_scans_of(run, [own[index] for own in built.values()], settings) for index, run in enumerate(runs)]
+    snapshot = snapshot.with_bad_scans(map(BadScanList.from_found, bad))
+
+    def read(run: RunPlan, own: BadScans) -> tuple[MaskedGrid, np.ndarray]:
+        found = read_percent_series(
+            run.files.bold,
+            Path(str(run.files.mask)),
+            [*run.censored, *own.scans],
+            per_voxel=settings.scaling == "voxel",
+            rule="keep",
+        )
+        return found.grid, found.series
+
     found = compare_designs(
-        (
-            read_percent_series(
-                run.files.bold,
-                read_mask(Path(str(run.files.mask))),
-                run.censored,
-                per_voxel=settings.scaling == "voxel",
-            )[:2]
-            for run in runs
-        ),
+        map(read, runs, bad, strict=True),
         {name: [one.design.matrix[one.regressors] for one in own] for name, own in built.items()},
-        [one.design.matrix.drop(columns=one.regressors) for one in first],
+        [
+            with_censoring(one.design.matrix.drop(columns=one.regressors), own, (), settings.ar_order)
+            for one, own in zip(first, bad, strict=True)
+        ],
         prior=settings.prior,
         ar_order=settings.ar_order,
         seed=settings.random_seed,
@@ -87,3 +99,21 @@ def compare_plans(plans: Sequence[FitPlan], out_dir: Path, n_threads: int | None
             write_image(stage(target), found.grid.image(factor))
         write_table(stage(saved.file("totals")), pd.DataFrame(table), digits=8)
     return saved.record_file
+
+
+def _bad_scans_of(run: RunPlan, designs: Sequence[RunDesign], settings: RunSettings) -> BadScans:
+    """Evidences are comparable only on the same scans, so these are found once, with every model's regressors."""
+    if settings.bad_scans == "keep":
+        return BadScans()
+    task = np.hstack([one.design.matrix[one.regressors] for one in designs])
+    nuisance = designs[0].design.matrix.drop(columns=designs[0].regressors)
+    joint = pd.DataFrame(np.hstack([task, nuisance])).rename(columns=str)
+    return read_percent_series(
+        run.files.bold,
+        Path(str(run.files.mask)),
+        run.censored,
+        per_voxel=True,
+        rule=settings.bad_scans,
+        design=joint,
+        effects=list(joint.columns[: task.shape[1]]),
+    ).bad

@@ -37,7 +37,6 @@ _OF_MAPS = (
     "probability",
     "hrf",
     "condition_column",
-    "rename_condition",
     "scaling",
     "ar_order",
 )
@@ -70,7 +69,9 @@ class ParticipantLevel:
         if configuration.work_dir:
             check_outside_inputs(configuration.work_dir, self.sources)
         if not self.is_raw:
-            configuration.refuse(["template", "use_t2w"], "for a study that is already preprocessed")
+            configuration.refuse(
+                ["template", "use_t2w", "keep_failed_alignment"], "for a study that is already preprocessed"
+            )
 
     @property
     def is_raw(self) -> bool:
@@ -132,7 +133,6 @@ class ParticipantLevel:
             self.omitted,
             selection=self.selection,
             expressions=self.configuration.contrast,
-            renamed=self.configuration.rename_condition,
             dcm=self.dcm,
             n_processes=self.configuration.nprocs,
         )

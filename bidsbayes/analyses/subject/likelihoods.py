@@ -1,34 +1,76 @@
 """From BOLD files to likelihood files."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from nibabel import Nifti1Image
+import pandas as pd
 
 from bidsbayes.geometry import MaskedGrid
+from bidsbayes.glm.bad_scans import BadScans, find_bad_scans, with_censoring
 from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.glm.series import check_bold_shape, masked_series, percent_signal_change
 from bidsbayes.glm.temporal import fit_run
-from bidsbayes.inputs.errors import naming
+from bidsbayes.inputs.choices import BadScanRule
+from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
-from bidsbayes.io.designs import load_design
+from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.images import read_mask, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 
 
+@dataclass(frozen=True, eq=False)
+class RunSeries:
+    """A run's ``(T, N)`` series in percent signal change, each voxel's baseline, and the bad scans that were found."""
+
+    grid: MaskedGrid
+    series: np.ndarray
+    baseline: np.ndarray
+    bad: BadScans
+
+
 def read_percent_series(
-    bold: Path, mask: Nifti1Image, censored: Sequence[int], *, per_voxel: bool
-) -> tuple[MaskedGrid, np.ndarray, np.ndarray]:
-    """A run's grid, its ``(T, N)`` series in percent signal change, and each voxel's baseline."""
+    bold: Path,
+    mask: Path,
+    censored: Sequence[int],
+    *,
+    per_voxel: bool,
+    rule: BadScanRule,
+    design: pd.DataFrame | None = None,
+    effects: Sequence[str] = (),
+) -> RunSeries:
+    """Read a run, and look for bad scans as ``find_bad_scans`` does. They and the censored are set to the baseline."""
+    mask_image = read_mask(mask)
     with open_image(bold) as image:
         check_bold_shape(image.shape)
-        grid = MaskedGrid.of(image, mask)
+        grid = MaskedGrid.of(image, mask_image)
         series = masked_series(image, grid.mask)
     with naming(bold):
-        baseline = percent_signal_change(series, ~np.isin(np.arange(len(series)), censored), per_voxel=per_voxel)
-    return grid, series, baseline
+        bad = find_bad_scans(series, design, effects, censored=censored, rule=rule)
+        kept = ~np.isin(np.arange(len(series)), [*censored, *bad.scans])
+        baseline = percent_signal_change(series, kept, per_voxel=per_voxel)
+    return RunSeries(grid, series, baseline, bad)
+
+
+def censored_design(design: pd.DataFrame, bad: BadScans, effects: Sequence[str], ar_order: int) -> pd.DataFrame:
+    """``with_censoring``, whose refusal names the flags that help."""
+    try:
+        return with_censoring(design, bad, effects, ar_order)
+    except InputError as error:
+        override = ", and '--bad-scans keep-outliers' keeps the outlying scans" if bad.outlying else ""
+        raise InputError(f"{error} --exclude leaves a run out{override}.") from error
+
+
+@dataclass(frozen=True)
+class FittedFiles:
+    """A run's likelihood, mean image and design as it was fitted, with the bad scans that this censors."""
+
+    likelihood: Path
+    mean: Path
+    design: Path
+    bad: BadScans
 
 
 def fit_run_file(
@@ -42,18 +84,22 @@ def fit_run_file(
     *,
     seed: int = 0,
     n_threads: int | None = None,
-) -> tuple[Path, Path]:
-    """Fit one run in percent signal change. Returns its likelihood and its mean image, written in ``folder``."""
+) -> FittedFiles:
+    """Fit one run in percent signal change, and write the results in ``folder``."""
     matrix = load_design(design)
-    grid, series, baseline = read_percent_series(bold, read_mask(mask), censored, per_voxel=model.scaling == "voxel")
+    run = read_percent_series(
+        bold, mask, censored, per_voxel=model.scaling == "voxel", rule=model.bad_scans, design=matrix, effects=effects
+    )
     with naming(bold):
+        matrix = censored_design(matrix, run.bad, effects, model.ar_order)
         likelihood = fit_run(
-            series, matrix, grid, effects=effects, ar_order=model.ar_order, seed=seed, n_threads=n_threads
+            run.series, matrix, run.grid, effects=effects, ar_order=model.ar_order, seed=seed, n_threads=n_threads
         )
-    likelihood_file, mean_file = folder / "likelihood.npz", folder / "mean.nii.gz"
-    save_likelihood(likelihood_file, likelihood)
-    write_image(mean_file, grid.image(baseline))
-    return likelihood_file, mean_file
+    files = FittedFiles(folder / "likelihood.npz", folder / "mean.nii.gz", folder / "fitted_design.tsv", run.bad)
+    save_likelihood(files.likelihood, likelihood)
+    write_image(files.mean, run.grid.image(run.baseline))
+    save_design(files.design, matrix)
+    return files
 
 
 def pool_run_files(runs: Sequence[Path], folder: Path, *, n_threads: int | None = None) -> Path:

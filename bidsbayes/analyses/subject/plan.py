@@ -16,11 +16,12 @@ from bidsbayes.compute.threads import process_map
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inputs.choices import MAX_COMPARED
 from bidsbayes.inputs.errors import InputError, SubjectFaults, UsageError, listing, naming
+from bidsbayes.inputs.events import check_spellings
 from bidsbayes.io.finder import is_preprocessed
 from bidsbayes.io.names import file_labels, run_name, stem_of
 from bidsbayes.io.runs import Omission, RunFiles, Selection
 from bidsbayes.statsmodel import StatsModel
-from bidsbayes.statsmodel.flags import with_contrasts
+from bidsbayes.statsmodel.flags import condition_column, with_contrasts
 from bidsbayes.statsmodel.modulators import ModulatorSds
 from bidsbayes.statsmodel.schema import TRIAL_TYPE
 from bidsbayes.statsmodel.subject_nodes import check_grouping, spans, subject_outputs
@@ -129,7 +130,6 @@ def plan_fits(
     *,
     selection: Selection,
     expressions: Mapping[str, str],
-    renamed: Collection[str] = (),
     dcm: DcmPlan | None = None,
     n_processes: int | None = 1,
 ) -> StudyPlan:
@@ -146,7 +146,6 @@ def plan_fits(
         check_grouping(model)
         own = planner.pooled_fits(runs, model, n_processes)
         if planned := [run for fit in own for run in fit.runs if run.conditions]:
-            planner.tables.check_renamed(model, renamed)
             model = with_contrasts(model, planner.tables.resolve(expressions, model, planned))
             planner.tables.check_names(model, planned)
         marks = {"model": labels[model.Name]} if len(models) > 1 else {}
@@ -221,7 +220,9 @@ class _Planner:
         for fit in fits:
             with self.failed.of(fit.files), naming(stem_of(fit.entities)):
                 for name in fit.conditions:
-                    _check_spelling(name, asked.get(name.casefold(), usual[fit.entities.get("task"), name.casefold()]))
+                    expected = asked.get(name.casefold(), usual[fit.entities.get("task"), name.casefold()])
+                    labels = [label.removeprefix(TRIAL_TYPE) for label in (expected, name)]
+                    check_spellings(labels, "in the study's events", condition_column(model))
         return [fit for fit in fits if fit.files[0] not in self.failed]
 
     def _joint_fits(self, crossing: Crossing, runs: Sequence[RunPlan], model: StatsModel) -> list[FitPlan]:
@@ -242,7 +243,7 @@ class _Planner:
         """A fit with its contrasts, which have no labels yet. It does not miss those that are ``ignored``."""
         if not fit.conditions:
             return fit
-        facts = self.tables.facts(fit.runs)
+        facts = self.tables.facts(fit.runs, fit.model.settings)
         if fit.across_tasks:
             # The nodes see the joined tasks as one, and likewise any joined sessions.
             joined = {key: fit.entities.get(key, "") for key in ("ses", "task")}
@@ -271,16 +272,6 @@ class _Planner:
             )
             for fit in fits
         ]
-
-
-def _check_spelling(name: str, usual: str) -> None:
-    if name != usual:
-        own = name.removeprefix(TRIAL_TYPE)
-        other = usual.removeprefix(TRIAL_TYPE)
-        raise InputError(
-            f"its label '{own}' and the study's '{other}' differ only in letter case. If they are one thing, give "
-            f"--rename-condition '{own}={other}' for every subject; if they are two, give one a name of its own."
-        )
 
 
 def _check_made(fits: Sequence[FitPlan], model: StatsModel) -> None:
@@ -333,7 +324,7 @@ def _check_rivals(models: Sequence[StatsModel], dcm: DcmPlan | None) -> None:
     if dcm is not None or len(models) > MAX_COMPARED:
         raise UsageError(f"At most {MAX_COMPARED} models can be compared, and --dcm takes only one.")
     shared = [
-        model.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "prior", "random_seed"})
+        model.settings.model_dump(include={"censor_fd", "bad_scans", "scaling", "ar_order", "prior", "random_seed"})
         | {"pooling of sessions": spans(model, "session"), "pooling of tasks": spans(model, "task")}
         for model in models
     ]

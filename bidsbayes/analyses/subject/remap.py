@@ -13,13 +13,12 @@ from bidsbayes.analyses.subject.contrasts import Contrast, map_contrast, resolve
 from bidsbayes.analyses.subject.publish import MappedContrast, stage_contrast
 from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.derivatives.output_folder import named_folder, saved_fits
-from bidsbayes.derivatives.work import work_folder
+from bidsbayes.derivatives.work import owner_of, work_folder
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import file_labels
-from bidsbayes.reports.subject import write_subject_report
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +33,8 @@ class Remap:
 
 def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_progress) -> list[Path]:
     """Do what ``bidsbayes-ppm`` does. Returns the subjects' reports."""
+    from bidsbayes.reports.subject import write_subject_report
+
     out_dir = named_folder(configuration.out_dir, configuration.name)
     fits = saved_fits(out_dir, configuration.participant_label)
     remaps = plan_remaps(fits, configuration.contrast, configuration.given(MapSettings))
@@ -91,7 +92,10 @@ def remap_fit(remap: Remap, n_threads: int | None = None) -> None:
     fit = remap.fit
     record = fit.record()
     likelihood = load_likelihood(fit.file("likelihood"))
-    with work_folder(fit.out_dir) as work, fit.saving(record, keeping=fit.own_files()) as stage:
+    with (
+        work_folder(fit.out_dir, [owner_of(fit.entities)]) as work,
+        fit.saving(record, keeping=fit.own_files()) as stage,
+    ):
         for contrast, settings in remap.contrasts:
             files, summary = map_contrast(
                 likelihood,

@@ -149,14 +149,34 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
         image = read_header(run.bold)
         with naming(run.bold):
             check_bold_shape(image.shape)
-            timing = run_timing(run.metadata, image)
+            if model.settings.repetition_time is None:
+                _check_sidecars_agree(run)
+            timing = run_timing(run.metadata, image, model.settings.repetition_time)
     with faults.collected():
         events = None if run.at_rest else _events_of(run)
         if faults and events:
             EventsTable.read(events)
     faults.check()
     confounds = _stand_in(run, image.shape[3]) if raw else run.confounds
-    return timing, build_design(image.shape[3], events, confounds, timing.repetition_time, timing.start_time, model)
+    return timing, build_design(
+        image.shape[3],
+        events,
+        confounds,
+        timing.repetition_time,
+        timing.start_time,
+        model,
+        header_time=timing.header_time,
+    )
+
+
+def _check_sidecars_agree(run: RunFiles) -> None:
+    before = run.raw_repetition_time
+    after = run.metadata.get("RepetitionTime")
+    if isinstance(before, int | float) and isinstance(after, int | float) and abs(before - after) > 1e-3:
+        raise InputError(
+            f"its sidecar gives a RepetitionTime of {after}, but the raw run's gives {before}. Give the right one, as "
+            f"with --repetition-time {after}, or {_LEAVE_OUT}."
+        )
 
 
 def _events_of(run: RunFiles) -> Path:

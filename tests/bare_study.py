@@ -33,7 +33,7 @@ def events_of(conditions):
     return pd.DataFrame({"onset": onsets, "duration": 8, "trial_type": np.resize(list(conditions), len(onsets))})
 
 
-class TinyStudy:
+class BareStudy:
     def __init__(self, top, capsys):
         self.top = top
         self.raw = top / "raw"
