@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
 from bidsbayes.derivatives.output_folder import holds_our_results
 from bidsbayes.derivatives.records import SubjectRecord
 from bidsbayes.derivatives.store import SavedResult
-from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.inputs.errors import InputError
 from bidsbayes.io.names import POOLED_ENTITIES, describes, entities_of, stem_of
 from bidsbayes.statsmodel.modulators import ModulatorSds
 
@@ -128,7 +129,7 @@ def _foreign_evidence(root: Path) -> list[SavedMaps]:
                 stem_of({k: v for k, v in entities.items() if k not in ("model", "stat", "desc")}), {}
             )
             if (first := maps.setdefault(entities["model"], [(path, None)])[0][0]) != path:
-                raise InputError(f"{first} and {path} are versions of one map. Give the folder that holds just one.")
+                raise _versions_error(first, path)
     return _each_scan_once(
         [SavedMaps(entities_of(stem), (SavedRun(entities_of(stem)),), maps) for stem, maps in found.items()]
     )
@@ -177,10 +178,7 @@ def _foreign_maps(root: Path) -> list[SavedMaps]:
         maps = {named["contrast"]: [(path, variance if variance.exists(follow_symlinks=False) else None)]}
         single = SavedMaps(entities, (SavedRun(named),), maps)
         if (first := singles.setdefault(stem_of(entities), single)) is not single:
-            twins = [first.maps[named["contrast"]][0][0], path]
-            raise InputError(
-                f"{listing(twins)} are versions of one map. Give --derivatives the folder that holds just one of them."
-            )
+            raise _versions_error(first.maps[named["contrast"]][0][0], path)
     results: dict[tuple[str, str], list[SavedMaps]] = {}
     for single in _each_scan_once(list(singles.values())):
         shared = {key: value for key, value in single.entities.items() if key not in (*POOLED_ENTITIES, "contrast")}
@@ -194,6 +192,15 @@ def _foreign_maps(root: Path) -> list[SavedMaps]:
         )
         for (stem, contrast), parts in results.items()
     ]
+
+
+def _versions_error(first: Path, second: Path) -> InputError:
+    """FitLins gives each node a folder, in which a subject's only run or session has the same name."""
+    tops = [Path(*takewhile(lambda part: not part.startswith("sub-"), path.parts)) for path in (first, second)]
+    remedy = "Move one of them to another folder."
+    if tops[0] != tops[1]:
+        remedy = f"Choose one folder, as with --derivatives {max(tops)}"
+    return InputError(f"{first} and {second} are versions of one map. {remedy}")
 
 
 def _each_scan_once(found: Sequence[SavedMaps]) -> list[SavedMaps]:

@@ -118,7 +118,11 @@ def _by_cause(failures: Mapping[str, Failure]) -> list[list[tuple[str, str]]]:
     causes: dict[str, list[tuple[str, str]]] = {}
     for label, failure in sorted(failures.items()):
         for line in failure.message.splitlines():
-            causes.setdefault(_NAMED_FILE.sub("", line), []).append((label, line))
+            problem, n_referrals = re.subn(r"See sub-\S+$", "", re.sub(r" \(\d+ more like it\.\)$", "", line))
+            cause = _NAMED_FILE.sub("", problem)
+            if n_referrals:
+                cause = next((known for known in causes if known.startswith(cause)), cause)
+            causes.setdefault(cause, []).append((label, line))
     return list(causes.values())
 
 

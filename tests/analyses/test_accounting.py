@@ -169,3 +169,16 @@ def test_other_programs_maps_of_the_same_scans_count_once(bare, used, others):
     names = [path.name.partition("_contrast")[0] for saved in found for path, _ in saved.maps["c"]]
     assert names == [f"sub-1_{part}".strip("_") for part in used]
     assert sum(len(saved.left_out) for saved in found) == len(others)
+
+
+def test_a_raw_studys_singular_task_stops_no_other(bare):
+    from bidsbayes.analyses.configuration import ParticipantConfiguration
+    from bidsbayes.analyses.subject.level import ParticipantLevel
+
+    for name in ("sub-1_task-good", "sub-1_task-bad_run-1", "sub-1_task-bad_run-2"):
+        bare.acquire(name)
+    make_singular(bare, "sub-1_task-bad_run-2")
+    level = ParticipantLevel(ParticipantConfiguration(bids_dir=bare.raw, out_dir=bare.out))
+    (subject,) = level.raw_subjects()
+    assert [run.entities["task"] for run in subject.runs] == ["good"]
+    assert len(level.omitted) == 2 and "singular" in str(level.faults["1"][0])

@@ -105,11 +105,11 @@ def test_a_cause_is_told_once_and_names_everyone(bare):
         for run in "12":
             bare.add(f"sub-{number}_task-t_run-{run}")
     code, message = bare.participant(DRY, "--confounds=csf")
-    assert (
-        code == 66
-        and message.count("has no confounds file") == 1
-        and "7 more, in sub-1, sub-2, sub-3, sub-4" in message
-    )
+    assert code == 66 and message.count("has no confounds file") == 1 and all(f"sub-{n}" in message for n in "1234")
+    for path in bare.prepared.rglob("*mask.nii.gz"):
+        path.unlink()
+    message = bare.participant(DRY)[1]
+    assert message.count("has no mask file") == 1 and "7 more, in sub-1, sub-2, sub-3, sub-4" in message
 
 
 def test_a_label_in_another_case_is_found_in_a_job_of_one_subject(bare):
@@ -128,3 +128,13 @@ def test_a_folder_above_the_derivatives_names_the_right_one(bare):
     inner = bare.prepared.rename(bare.top / "old/fmriprep")
     bare.prepared = inner.parent
     assert f"Give the folder that holds them: {inner}." in bare.participant(DRY)[1]
+
+
+def test_two_nodes_with_the_same_names_name_the_folder_to_give(bare):
+    for number in "123":
+        bare.add_map(f"sub-{number}_task-t")
+    nodes = bare.top / "fitlins"
+    for name in ("node-run", "node-subject"):
+        shutil.copytree(bare.prepared, nodes / name)
+    code, message = bare.group(DRY, "--derivatives", nodes)
+    assert code == 65 and bare.group(DRY, *bare.remedy(message, "--derivatives"))[0] == 0

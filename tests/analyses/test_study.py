@@ -82,7 +82,8 @@ def test_those_who_have_left_are_left_out_and_named(tiny, log):
     shutil.rmtree(tiny.raw / "sub-5")
     tiny.group()
     assert pooled(tiny) == ["sub-1", "sub-2", "sub-3"]
-    assert log.text.count("it has left the study") == (tiny.out / "group.html").read_text().count("has left") == 2
+    assert "sub-4, sub-5: it has left the study" in log.text
+    assert (tiny.out / "group.html").read_text().count("has left") == 2
     (tiny.raw / "participants.tsv").unlink()
     assert "4 subjects" in tiny.group(dry_run=True).plan[0]
 

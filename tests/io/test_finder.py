@@ -56,6 +56,8 @@ def test_every_real_layout_is_read_as_pybids_reads_it(data):
             applying = sorted((len(names), path) for path, names in events.items() if names.items() <= own)
             assert ours.nearest(folder, entities, ["events.tsv"]) == [path for _, path in applying[-1:]], file.path
             n_runs += 1
+        layout.session.close()
+        layout.connection_manager.engine.dispose()
     assert len(roots) >= 16 and n_runs > 200
 
 
