@@ -70,10 +70,11 @@ def find_runs(
     for label in sorted(set(subjects) - set(by_subject(images))):
         causes = listing(dict.fromkeys(reasons[path] for path in by_label.get(label, ())) or ["it has no BOLD run"])
         if selection.subjects or label in wanted:
+            problem = f"has no run to fit in {root}: {causes}"
+            if causes == _NOT_PREPROCESSED:
+                problem = f"was not preprocessed: {root} has no BOLD image of it"
             with faults.of(label):
-                raise MissingInputError(
-                    f"sub-{label} has no run to fit in {root}: {causes}. Go on without it, with --exclude sub-{label}."
-                )
+                raise MissingInputError(f"sub-{label} {problem}. Go on without it, with --exclude sub-{label}.")
         else:
             omitted.append(Omission({"sub": label}, causes))
         by_label.pop(label, None)

@@ -1,5 +1,6 @@
 """Every subject, run and contrast is fitted once, or is left out with its reason."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from bare_study import SPACE, events_of, save
@@ -182,3 +183,14 @@ def test_a_raw_studys_singular_task_stops_no_other(bare):
     (subject,) = level.raw_subjects()
     assert [run.entities["task"] for run in subject.runs] == ["good"]
     assert len(level.omitted) == 2 and "singular" in str(level.faults["1"][0])
+
+
+def test_a_small_task_stops_no_selection_of_models(bare):
+    rng = np.random.default_rng(0)
+    for name in ("sub-1_task-main", "sub-2_task-main", "sub-3_task-main", "sub-1_task-pilot"):
+        for model in "xy":
+            ending = f"model-{model}_stat-logEvidence_statmap.nii.gz"
+            save(bare.file(bare.prepared, name, ending), rng.normal(size=(3, 3, 3)))
+    assert bare.call(bare.prepared, bare.out, "group", "--nprocs=1")[0] == 0
+    page = (bare.out / "group.html").read_text()
+    assert "main, which model?" in page and "task-pilot" in page

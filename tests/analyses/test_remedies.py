@@ -64,7 +64,7 @@ def only_aroma(bare):
         (other_repetition_time, "RepetitionTime", "--exclude"),
         (other_repetition_time, "RepetitionTime", "--repetition-time"),
         (echoes_disagree, "and differ", "--exclude"),
-        (lambda bare: bare.acquire("sub-2_task-t"), "it was not preprocessed", "--exclude"),
+        (lambda bare: bare.acquire("sub-2_task-t"), "sub-2 was not preprocessed", "--exclude"),
         (lambda bare: bare.add(SECOND, space="space-T1w"), "several spaces", "--space"),
         (lambda bare: bare.add("sub-2_task-t", {"A": 0, "b": 0}), "letter case", "--recode"),
         (lambda bare: bare.add(SECOND, {"A": 0, "b": 0}), "letter case", "--recode"),

@@ -115,7 +115,7 @@ def test_exclusions_hold_for_participants(tiny, log):
     (tiny.root / "out.txt").write_text("participant_id\r\nsub-1_run-02\r\n\r\n3\r\n")
     assert len(tiny.participant(participant_label=["1", "3"], exclude=tiny.root / "out.txt").reports) == 1
     assert tiny.effect("sub-1*unshrunk_contrast-a") == pytest.approx(0.8, abs=0.05)
-    assert "Left out: sub-1_task-t_run-2: excluded" in log.text and "sub-3 keeps its earlier results" in log.text
+    assert "Left out: sub-3, sub-1_task-t_run-2: excluded" in log.text and "results of sub-3 are kept" in log.text
     assert "4 subjects" in tiny.group(exclude=tiny.root / "out.txt", dry_run=True).plan[0]
     with pytest.raises(UsageError, match="Did you mean 'sub-1_task-t_run-"):
         tiny.participant(exclude="sub-1_task-t_run-3")
