@@ -26,7 +26,7 @@ def test_the_memory_study(tmp_path):
     subprocess.run([sys.executable, recipe, tmp_path, "10"], check=True, capture_output=True)
     scores = pd.read_table(tmp_path / "scores.tsv", index_col=0).to_numpy()
     assert scores.diagonal().min() >= 0.8 and scores[2].max() <= 0.01
-    assert "Which model?" in (tmp_path / "results/group.html").read_text()
+    assert "which model?" in (tmp_path / "results/group.html").read_text()
     record = one(tmp_path / "results/sub-03", "*evidence.json")
     record.write_text(record.read_text().replace('"HalfLife": 60', '"HalfLife": 50'))
     assert main([str(tmp_path / "study"), str(tmp_path / "results"), "group"]) == 65
