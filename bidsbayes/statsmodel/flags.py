@@ -23,7 +23,7 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
     run = {
         "Level": "Run",
         "Name": "run",
-        "GroupBy": ["run", "session", "subject"],
+        "GroupBy": ["run", "task", "session", "subject"],
         "Transformations": {"Transformer": "pybids-transforms-v1", "Instructions": instructions},
         "Model": {
             "Type": "glm",
@@ -36,7 +36,7 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
     session = {
         "Level": "Session",
         "Name": "session",
-        "GroupBy": ["session", "subject", "contrast"],
+        "GroupBy": ["task", "session", "subject", "contrast"],
         "Model": {"Type": "meta", "X": [1]},
         "DummyContrasts": {"Test": "t"},
     }
@@ -58,6 +58,14 @@ def with_contrasts(model: StatsModel, contrasts: Mapping[str, Mapping[str, float
     ]
     kept = [contrast for contrast in model.run.Contrasts if contrast.Name not in contrasts]
     return model.replacing(model.run.model_copy(update={"Contrasts": (*kept, *added)})) if added else model
+
+
+def condition_column(model: StatsModel) -> str:
+    """The column of the events that the Run node starts by reading as ``trial_type``."""
+    for step in model.run.instructions[:1]:
+        if step.Name == "Copy" and step.Output == ("trial_type",):
+            return step.Input[0]
+    return "trial_type"
 
 
 def group_flag_model(settings: Mapping[str, Any]) -> StatsModel:

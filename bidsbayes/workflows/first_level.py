@@ -28,6 +28,7 @@ def init_first_level_wf(
     model: StatsModel | None = None,
     tissue_files: Sequence[Path] = (),
     modulator_sds: ModulatorSds | None = None,
+    run_effects: Sequence[Sequence[str]] | None = None,
     omp_nthreads: int = 1,
     mem_gb: float = 2.0,
     name: str = "first_level_wf",
@@ -44,6 +45,8 @@ def init_first_level_wf(
         Maps of GM, WM and CSF, for the tissue prior.
     modulator_sds : dict, optional
         The threshold is for one sd of a modulator. The default is its sd over these runs' events.
+    run_effects : sequence of sequence of str, optional
+        The conditions of each run that are not nuisance. The default is all of them.
     omp_nthreads : int
         The threads of each heavy node.
     mem_gb : float
@@ -105,7 +108,7 @@ def init_first_level_wf(
     workflow.connect(
         [
             (inputnode, fit, [("bold_files", "bold_file"), ("mask_files", "mask_file")]),
-            (design, fit, [(field, field) for field in ("design_file", "effects", "censored")]),
+            (design, fit, [(field, field) for field in ("design_file", "censored")]),
             (fit, pool, [("likelihood_file", "likelihood_files")]),
             (pool, maps, [("likelihood_file", "likelihood_file")]),
             (fit, maps, [("likelihood_file", "run_likelihood_files")]),
@@ -116,6 +119,10 @@ def init_first_level_wf(
             (maps, outputnode, list(_MAP_OUTPUTS.items())),
         ]
     )
+    if run_effects is None:
+        workflow.connect(design, "effects", fit, "effects")
+    else:
+        fit.inputs.effects = [list(effects) for effects in run_effects]
     if modulator_sds is None:
         workflow.connect(design, ("summary", _own_sds), maps, "modulator_sds")
     else:

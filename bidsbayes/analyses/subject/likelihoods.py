@@ -17,7 +17,7 @@ from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
 from bidsbayes.io.designs import load_design, save_design
-from bidsbayes.io.images import read_volume, write_image
+from bidsbayes.io.images import read_mask, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 
 
@@ -42,7 +42,7 @@ def read_percent_series(
     effects: Sequence[str] = (),
 ) -> RunSeries:
     """Read a run, and look for bad scans as ``find_bad_scans`` does. They and the censored are set to the baseline."""
-    mask_image = read_volume(mask)
+    mask_image = read_mask(mask)
     with open_image(bold) as image:
         check_bold_shape(image.shape)
         grid = MaskedGrid.of(image, mask_image)
