@@ -59,8 +59,7 @@ def subject_verdict(sections: Mapping[str, Any]) -> Verdict:
         verdict.findings.append(_best_model(f"DCM ({dcm['title']})", dcm["table"]))
         if failed := [row["model"] for row in dcm["table"] if row["flatlined"] or not row["converged"]]:
             verdict.faults.append(f"These DCMs flatlined or did not converge: {listing(failed, 4)}.")
-    results = [*sections["fits"], *sections["dcms"]]
-    left_out = dict.fromkeys(f"{row['run']} ({row['reason']})" for section in results for row in section["left_out"])
+    left_out = [f"{row['part']} ({row['reason']})" for row in sections["left_out"]]
     if left_out:
         verdict.doubts.append(f"Left out: {listing(left_out, 3)}.")
     return verdict
