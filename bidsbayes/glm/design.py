@@ -17,7 +17,6 @@ from bidsbayes.inputs.events import EventsTable
 from bidsbayes.inputs.model import EventRules
 
 RESPONSE_SECONDS = 32.0
-DERIVATIVES = ("derivative", "dispersion")
 # The undershoot's delay in seconds and its size, and the dispersion of both gamma densities.
 _SHAPES = {"spm": (16, 1 / 6, 1.0), "glover": (12, 0.48, 0.9)}
 
@@ -154,7 +153,8 @@ def make_design(
     start_time : float or None
         When the first scan is taken to be acquired, in seconds (default: half a repetition time).
     hrf : str
-        ``"derivative"`` adds the temporal derivative as nuisance, and ``"dispersion"`` both derivatives.
+        ``"derivative"`` adds the temporal derivative, and ``"dispersion"`` both derivatives. Effects then allow for a
+        response of another shape.
     high_pass : float
         The longest period, in seconds, that is not removed as drift; 0 removes no drift.
     confounds : DataFrame or None

@@ -113,12 +113,16 @@ class GlmFit:
         >>> fit.any_effect("face", "house").ppm
         """
         rows = np.array([contrast_weights(contrast, self.effects) for contrast in contrasts])
-        least_precision = np.min([self.likelihood.of_contrast(row).precision for row in rows], axis=0)
-        return self.any_effect_of(self._scores(independent_rows(rows)), least_precision**-0.5)
+        least_precision = np.min([self.likelihood.of_canonical(row).precision for row in rows], axis=0)
+        return self.any_effect_of(self._scores(independent_rows(rows), whole_basis=True), least_precision**-0.5)
 
-    def _scores(self, rows: np.ndarray) -> np.ndarray:
+    def _scores(self, rows: np.ndarray, *, whole_basis: bool = False) -> np.ndarray:
+        likelihood, names = self.likelihood, list(self.effects)
+        if whole_basis:
+            likelihood, names, rows = likelihood.spanning(rows)
+
         def of_block(block: slice) -> np.ndarray:
-            return scores_of(*self.likelihood.of_rows(self.effects, rows, block))
+            return scores_of(*likelihood.of_rows(names, rows, block))
 
         with serial_blas():
             return np.hstack(thread_map(of_block, blocks(self.likelihood.estimate.shape[1], 2048), self.n_threads))
@@ -177,7 +181,8 @@ def fit_glm(
     mask : Nifti1Image or path or None
         A 3D image on the same grid. Voxels that are constant or not finite are always left out.
     effects : sequence of str or None
-        The columns that contrasts may name (default: all). The others are each run's own nuisance.
+        The columns that contrasts may name (default: all). The others are each run's own nuisance, except
+        that ``<effect>_derivative`` and ``<effect>_dispersion`` let an effect's response have another shape.
     prior : str
         ``"adaptive"``, ``"tissue"``, ``"laplacian"``, ``"global"`` or ``"flat"``.
     ppm : str

@@ -1,13 +1,14 @@
 """What runs say about their effects, with nuisance marginalised and before any spatial prior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.geometry import Domain
+from bidsbayes.glm.basis import DERIVATIVES, learn_shapes, ordered_scores
 from bidsbayes.inference.batched import packed_index, solve_packed
 from bidsbayes.inputs.errors import InputError, listing
 from bidsbayes.spatial import MapLikelihood
@@ -29,6 +30,8 @@ class Likelihood:
         ``(N,)`` the noise's standard deviation, and its correlation at lag one.
     degrees_of_freedom : int
         Scans less design columns, summed over runs.
+    basis : Likelihood or None
+        Under a basis set, that of the effects followed by their derivatives.
     """
 
     grid: Domain
@@ -39,12 +42,59 @@ class Likelihood:
     noise_sd: np.ndarray
     autocorrelation: np.ndarray
     degrees_of_freedom: int
+    basis: Likelihood | None = None
 
     def __repr__(self) -> str:
         return f"<Likelihood | {listing(self.effects, 3)}; {self.grid.size:,} voxels, {len(self.null_maps)} null maps>"
 
     def of_contrast(self, weights: np.ndarray) -> MapLikelihood:
-        """The likelihood of one weighted sum of the effects, the others marginalised."""
+        """The likelihood of one weighted sum of the effects, the others marginalised.
+
+        Under a basis set it is the size of a response whose shape the contrast's conditions share.
+        """
+        canonical = self.of_canonical(weights)
+        if self.basis is None or len(self.null_maps) == 0:
+            return canonical
+        used = np.flatnonzero(weights)
+        functions = self._functions(used)
+        if len(functions) == 1:
+            return canonical
+        basis = self.basis
+
+        def scores(of_conditions: np.ndarray) -> np.ndarray:
+            rows = np.kron(np.eye(len(functions)), of_conditions)
+            return ordered_scores(*basis.of_rows(np.ravel(functions).tolist(), rows))
+
+        root = self._typical_root[used] / np.linalg.norm(self._typical_root[used], axis=1, keepdims=True)
+        of_each = np.array([*map(scores, np.eye(len(used)))])
+        independent = np.tensordot(np.linalg.inv(np.linalg.cholesky(root @ root.T)), of_each, 1)
+        errors = canonical.precision**-0.5
+        shapes = learn_shapes(self.grid.graph, independent, self.null_maps, errors)
+        return replace(canonical, estimate=errors * np.einsum("bn,bn->n", shapes, scores(weights[used])))
+
+    def _functions(self, used: np.ndarray) -> list[list[str]]:
+        """The names of some effects, and then of each kind of derivative that all of them have."""
+        names = [self.effects[index] for index in used]
+        derivatives = set(self.basis.effects) - set(self.effects) if self.basis else set()
+        kinds = ([f"{name}_{kind}" for name in names] for kind in DERIVATIVES)
+        return [names, *(kind for kind in kinds if derivatives.issuperset(kind))]
+
+    def spanning(self, rows: np.ndarray) -> tuple[Likelihood, list[str], np.ndarray]:
+        """An F contrast's ``(Q, K)`` rows on every function of the basis set, as a likelihood, its effects and rows."""
+        used = np.flatnonzero(rows.any(axis=0))
+        functions = self._functions(used)
+        return self.basis or self, np.ravel(functions).tolist(), np.kron(np.eye(len(functions)), rows[:, used])
+
+    def with_derivatives_aside(self, effects: Sequence[str]) -> Likelihood:
+        """The likelihood of the first effects, whose ``basis`` also holds the others, which are their derivatives."""
+        size = len(effects)
+        if size == len(self.effects):
+            return self
+        covariance = self.covariance[: size * (size + 1) // 2]
+        return replace(self, effects=tuple(effects), estimate=self.estimate[:size], covariance=covariance, basis=self)
+
+    def of_canonical(self, weights: np.ndarray) -> MapLikelihood:
+        """The likelihood of a weighted sum of the effects' own coefficients, with no regard to derivatives."""
         rows, columns = np.tril_indices(len(weights))
         products = weights[rows] * weights[columns] * np.where(rows == columns, 1, 2)
         used = np.flatnonzero(products)
@@ -73,6 +123,8 @@ class Likelihood:
 
     def within(self, grid: Domain) -> Likelihood:
         """The likelihood at only the voxels of a smaller mask."""
+        if self.basis:
+            return self.basis.within(grid).with_derivatives_aside(self.effects)
         kept = np.flatnonzero(self.grid.shared_with(grid))
         maps = (self.estimate, self.covariance, self.null_maps, self.noise_sd, self.autocorrelation)
         return join_blocks(grid, self.effects, [[part.take(kept, axis=-1) for part in maps]], self.degrees_of_freedom)
@@ -101,6 +153,10 @@ def pool_likelihoods(
         return runs[0]
     grid = common_grid_of(runs)
     names = tuple(effects or dict.fromkeys(name for run in runs for name in run.effects))
+    if any(run.basis for run in runs):
+        whole = [run.basis or run for run in runs]
+        columns = dict.fromkeys([*names, *(name for run in whole for name in run.effects)])
+        return pool_likelihoods(whole, effects=list(columns), n_threads=n_threads).with_derivatives_aside(names)
     shared = [np.flatnonzero(run.grid.shared_with(grid)) for run in runs]
     n_nulls = max(len(run.null_maps) for run in runs)
 

@@ -1,5 +1,6 @@
 """One run's time series, reduced to a likelihood at each voxel by generalised least squares."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,16 +9,20 @@ import pandas as pd
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
 from bidsbayes.geometry import Domain, Graph
+from bidsbayes.glm.basis import derivative_columns
 from bidsbayes.glm.estimability import check_design
 from bidsbayes.glm.likelihood import Likelihood, join_blocks
 from bidsbayes.glm.null_maps import sham_regressors
 from bidsbayes.inference import autoregression as ar
 from bidsbayes.inference.batched import solve_packed
+from bidsbayes.inputs.choices import MAX_CONDITIONS
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.spatial.bundles import bundle_of
 from bidsbayes.spatial.field import Field
 from bidsbayes.spatial.noise import DataPrecision
 from bidsbayes.spatial.solver import Solver
+
+logger = logging.getLogger(__name__)
 
 # About how much a voxel's own series counts in its regularised AR coefficients.
 _OWN_WEIGHT = 0.3
@@ -51,11 +56,16 @@ def fit_run(
     series : ndarray
         ``(T, N)`` the grid's voxels; those that are constant or not finite are left out of the result.
     design : DataFrame
-        ``(T, P)``; columns other than ``effects`` are nuisance, and are marginalised.
+        ``(T, P)``; columns other than ``effects`` are nuisance, and are marginalised. Those called
+        ``<effect>_derivative`` or ``<effect>_dispersion`` are kept, as the likelihood's ``basis``.
     """
-    matrix = check_design(design, effects, len(series), ar_order)
+    columns = [*effects, *derivative_columns(effects, design.columns)]
+    if len(effects) <= MAX_CONDITIONS < len(columns):
+        logger.warning(f"Effects and derivatives are over {MAX_CONDITIONS} columns, so derivatives are only nuisance.")
+        columns = list(effects)
+    matrix = check_design(design, columns, len(series), ar_order)
     n_scans, n_columns = matrix.shape
-    n_effects = len(effects)
+    n_effects = len(columns)
     degrees_of_freedom = n_scans - n_columns
     with serial_blas():
         # With the effects last, they are a function of the last coefficients of the orthonormal basis.
@@ -77,14 +87,14 @@ def fit_run(
         weighted = ar.apply_precision(filters, np.ascontiguousarray(basis, np.float32))
         estimator = np.linalg.solve(basis.T @ weighted, weighted.T)[-n_effects:].T @ to_effects.T
         noise = ar.autocorrelations(typical.astype(float), n_scans)[:, 0]
-        shams = sham_regressors(basis, estimator, noise, np.random.default_rng(seed))
+        shams = sham_regressors(basis, estimator[:, : len(effects)], noise, np.random.default_rng(seed))
         model = _RunModel(basis, to_effects, shams, ar_order)
         pieces = map(
             np.ascontiguousarray,
             np.split(partials, np.cumsum([len(fit.scale) for fit in fits[:-1]], dtype=int), axis=1),
         )
         parts = thread_map(lambda pair: model.fit(*pair), zip(fits, pieces, strict=True), n_threads)
-    return join_blocks(grid, effects, parts, degrees_of_freedom)
+    return join_blocks(grid, columns, parts, degrees_of_freedom).with_derivatives_aside(effects)
 
 
 def _fit_ordinary(series: np.ndarray, basis: np.ndarray, bias: np.ndarray) -> _OrdinaryFit:

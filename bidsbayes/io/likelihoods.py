@@ -1,5 +1,6 @@
 """Saved likelihoods. docs/outputs.md describes the format."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ _MAPS = ("estimate", "covariance", "null_maps", "noise_sd", "autocorrelation")
 def save_likelihood(path: Path, likelihood: Likelihood) -> None:
     """Write a likelihood. Null maps have unit variance, so half precision is ample for them."""
     arrays = {name: getattr(likelihood, name) for name in (*_MAPS, "effects", "degrees_of_freedom")}
+    if likelihood.basis:
+        arrays |= {f"basis_{name}": getattr(likelihood.basis, name) for name in ("effects", "estimate", "covariance")}
     arrays["null_maps"] = likelihood.null_maps.astype(np.float16)
     save_arrays(path, arrays | {name: getattr(likelihood.grid, name) for name in ("mask", "affine", "space_code")})
 
@@ -21,9 +24,18 @@ def save_likelihood(path: Path, likelihood: Likelihood) -> None:
 def load_likelihood(path: Path | str) -> Likelihood:
     """Read a likelihood. ``GlmFit(load_likelihood(path))`` gives new contrasts in Python."""
     with open_arrays(path, "a saved likelihood") as stored:
-        return Likelihood(
+        likelihood = Likelihood(
             grid=MaskedGrid(stored["mask"], stored["affine"], int(stored["space_code"])),
             effects=tuple(stored["effects"].tolist()),
             degrees_of_freedom=int(stored["degrees_of_freedom"]),
             **{name: stored[name].astype(np.float32, copy=False) for name in _MAPS},
         )
+        if "basis_effects" not in stored:
+            return likelihood
+        basis = replace(
+            likelihood,
+            effects=tuple(stored["basis_effects"].tolist()),
+            estimate=stored["basis_estimate"],
+            covariance=stored["basis_covariance"],
+        )
+        return basis.with_derivatives_aside(likelihood.effects)

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bidsbayes.glm.design import DERIVATIVES, Design, assemble_design, boxcars, regressors
+from bidsbayes.glm.basis import DERIVATIVES
+from bidsbayes.glm.design import Design, assemble_design, boxcars, regressors
 from bidsbayes.inputs.confounds import ConfoundsTable, is_spike
 from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, listing, suggest
 from bidsbayes.inputs.events import MODULATION, EventsTable

@@ -120,8 +120,11 @@ def map_contrast(
     if estimate.is_plain:
         written = write_maps(label, fit.contrast(estimate.weights), settings, files.__getitem__)
         return files, written.adding(**summary, **scaling)
-    means, covariances = estimate.moments(likelihood_of)
     summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
+    if estimate.test == "F" and estimate.runs is None and not estimate.parts:
+        found = fit.any_effect(*(dict(zip(estimate.conditions, row, strict=True)) for row in estimate.rows))
+        return files, write_evidence(found, settings, files.__getitem__).adding(**summary, **scaling)
+    means, covariances = estimate.moments(likelihood_of)
     if estimate.test == "F":
         largest_error = np.sqrt(np.einsum("nqq->nq", covariances).max(axis=1))
         found = fit.any_effect_of(scores_of(means, covariances), largest_error)

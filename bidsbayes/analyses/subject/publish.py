@@ -70,10 +70,10 @@ def publish_fit(
         for run, design in zip(record.Runs, designs, strict=True):
             shutil.copyfile(design, stage(fit.run_file("design", run.Entities)))
         if len(record.Runs) > 1:
-            # The group level can then leave a run out. It has no use for null maps.
+            # The group level can then leave a run out. It needs null maps only to learn a response's shape.
             for target, path in zip(fit.run_likelihood_files(record), run_likelihoods, strict=True):
                 own = load_likelihood(path)
-                save_likelihood(stage(target), replace(own, null_maps=own.null_maps[:0]))
+                save_likelihood(stage(target), own if own.basis else replace(own, null_maps=own.null_maps[:0]))
         shutil.copyfile(likelihood, stage(fit.file("likelihood")))
         write_image(stage(fit.file("mask")), mask)
         write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
