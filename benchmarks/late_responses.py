@@ -31,7 +31,9 @@ def trial(run: RealRun, rng: np.random.Generator) -> list[dict[str, object]]:
     for case, delays in CASES.items():
         series, active = run.series.copy(), np.zeros(run.grid.size, bool)
         for part, delay in enumerate(delays or ()):
-            series += np.outer(truth[part::2].sum(0), response(onsets + delay, durations, step * (np.arange(n_scans) + 0.5)))
+            series += np.outer(
+                truth[part::2].sum(0), response(onsets + delay, durations, step * (np.arange(n_scans) + 0.5))
+            )
             active = truth.sum(axis=0) > THRESHOLD
         for hrf in ("canonical", "derivative"):
             design = make_design(pd.concat([run.events, invented]), n_scans, step, hrf=hrf, confounds=run.motion)

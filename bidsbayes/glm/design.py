@@ -7,8 +7,10 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy.fft import dct, idct
 from scipy.special import gammainc, gammaln, xlogy
 
+from bidsbayes.glm.basis import DERIVATIVES
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inference.covariates import redundant_columns
 from bidsbayes.inputs.choices import RESPONSES, EventUnits, HrfName, RepeatedEvents
@@ -17,6 +19,8 @@ from bidsbayes.inputs.events import EventsTable
 from bidsbayes.inputs.model import EventRules
 
 RESPONSE_SECONDS = 32.0
+# A finite impulse response has a lag every 2 s, or every scan if those are slower, up to this many seconds.
+_LAG_STEP, _LAST_LAG = 2.0, 17.0
 # The undershoot's delay in seconds and its size, and the dispersion of both gamma densities.
 _SHAPES = {"spm": (16, 1 / 6, 1.0), "glover": (12, 0.48, 0.9)}
 
@@ -72,14 +76,21 @@ def response(
     return np.bincount(scan, values, len(times)) / double_gamma(integral, np.array(RESPONSE_SECONDS))
 
 
-def boxcars(onsets: np.ndarray, durations: np.ndarray, amplitudes: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Events averaged over the interval round each of some evenly spaced times. An impulse counts as 1 s."""
-    step = times[1] - times[0]
-    edges = np.append(times - step / 2, times[-1] + step / 2)
-    total = np.zeros(len(edges))
+def scan_times(n_scans: int, repetition_time: float, start_time: float | None = None) -> np.ndarray:
+    """When each scan is taken to be acquired. By default, that is its middle."""
+    return (repetition_time / 2 if start_time is None else start_time) + repetition_time * np.arange(n_scans)
+
+
+def boxcars(
+    onsets: np.ndarray, durations: np.ndarray, amplitudes: np.ndarray, times: np.ndarray, width: float | None = None
+) -> np.ndarray:
+    """Events averaged over the ``width`` (default: the step) round each of some times. An impulse counts as 1 s."""
+    width = width or times[1] - times[0]
+    edges = np.array([times - width / 2, times + width / 2])
+    total = np.zeros(edges.shape)
     for onset, duration, amplitude in zip(onsets, durations, amplitudes, strict=True):
         total += amplitude * (np.clip(edges - onset, 0, duration) if duration else edges > onset)
-    return np.diff(total) / step
+    return (total[1] - total[0]) / width
 
 
 def regressors(
@@ -94,12 +105,15 @@ def regressors(
     """The columns of a response such as ``"spm + derivative"`` or ``"fir"``, by the endings of their names.
 
     They are zero if the ``kept`` scans see no response. ``delays`` are a finite impulse response's, in scans.
+    Without them it has lags in seconds, which runs of different repetition times share.
     """
     shape, *derivatives = model.split(" + ")
     if shape == "fir":
-        if not delays:
-            raise InputError("a finite impulse response needs its delays, in scans.")
         step = times[1] - times[0]
+        if not delays:
+            width = max(_LAG_STEP, round(float(step), 1))
+            lags = np.arange(0, _LAST_LAG, width).round(1)
+            return {f"_lag_{lag:g}s": boxcars(onsets + lag, durations, amplitudes, times, width) for lag in lags}
         return {f"_delay_{delay}": boxcars(onsets + delay * step, durations, amplitudes, times) for delay in delays}
     columns = {"": response(onsets, durations, times, amplitudes, shape=shape)}
     # A response that only starts as the run ends cannot be told from a blip in its last scan.
@@ -124,6 +138,13 @@ def cosine_drifts(n_scans: int, repetition_time: float, high_pass: float) -> dic
     count = min(int(2 * n_scans * repetition_time / high_pass), n_scans) if high_pass else 0
     phase = np.pi * (np.arange(n_scans) + 0.5) / n_scans
     return {f"drift_{order}": np.cos(order * phase) for order in range(1, count + 1)}
+
+
+def low_passed(column: np.ndarray, repetition_time: float, cutoff: float) -> np.ndarray:
+    """A ``(T,)`` regressor without the discrete cosines that are faster than ``cutoff`` Hz."""
+    cosines = dct(column)
+    cosines[int(2 * len(column) * repetition_time * cutoff) + 1 :] = 0
+    return idct(cosines)
 
 
 def make_design(
@@ -154,7 +175,7 @@ def make_design(
         When the first scan is taken to be acquired, in seconds (default: half a repetition time).
     hrf : str
         ``"derivative"`` adds the temporal derivative, and ``"dispersion"`` both derivatives. Effects then allow for a
-        response of another shape.
+        response of another shape. ``"fir"`` gives each condition an effect at each lag, such as ``face_lag_4s``.
     high_pass : float
         The longest period, in seconds, that is not removed as drift; 0 removes no drift.
     confounds : DataFrame or None
@@ -179,7 +200,7 @@ def make_design(
     --------
     >>> design = make_design(pd.read_table("events.tsv"), n_scans=110, repetition_time=2.0)
     """
-    times = (repetition_time / 2 if start_time is None else start_time) + repetition_time * np.arange(n_scans)
+    times = scan_times(n_scans, repetition_time, start_time)
     censored = np.zeros(n_scans, bool) if censored is None else np.asarray(censored, bool)
     labels = events["trial_type"].reset_index(drop=True)
     check_size(np.inf, 0, labels.nunique(), 0)
@@ -194,8 +215,8 @@ def make_design(
     for name, trials in conditions.items():
         onsets, durations, heights = trials.to_numpy(float).T
         columns = regressors(onsets, durations, heights, times, RESPONSES[hrf], kept=~censored)
-        effects[name] = columns.pop("")
-        nuisance |= {f"{name}{ending}": column for ending, column in columns.items()}
+        for ending, column in columns.items():
+            (nuisance if ending[1:] in DERIVATIVES else effects)[name + ending] = column
     if confounds is not None:
         nuisance |= {str(name): column.to_numpy(float) for name, column in confounds.items()}
     design = assemble_design(effects, nuisance, repetition_time, high_pass, censored)

@@ -14,15 +14,17 @@ from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.bad_scans import BadScans, fill_scans, find_bad_scans, with_censoring
 from bidsbayes.glm.estimability import check_design, independent_rows
+from bidsbayes.glm.fir import effect_weights, response_curves
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.glm.ppm import ContrastMaps
 from bidsbayes.glm.series import check_bold_shape, masked_series
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, BadScanRule, Inference, PpmName, PriorName
-from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
+from bidsbayes.inputs.contrasts import ContrastLike
 from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.images import ImageLike, load_image, opened, peek_image
+from bidsbayes.inputs.regions import places_in
 from bidsbayes.spatial import MapLikelihood
 from bidsbayes.spatial.evidence import Evidence, Neighbourhoods, scores_of
 from bidsbayes.spatial.model import check_prior
@@ -82,7 +84,23 @@ class GlmFit:
         >>> fit.contrast("face - house")
         >>> fit.contrast({"face": 1, "house": -1})
         """
-        return self.maps_of(self.likelihood.of_contrast(contrast_weights(contrast, self.effects)))
+        return self.maps_of(self.likelihood.of_contrast(effect_weights(contrast, self.effects)))
+
+    def response_curves(self, mask: ImageLike) -> pd.DataFrame:
+        """A finite impulse response's mean in a region named beforehand, for 1 s of each condition.
+
+        Returns
+        -------
+        DataFrame
+            ``condition``, ``time`` in seconds, ``effect``, and the ``lower`` and ``upper`` end of its 95% interval.
+
+        Examples
+        --------
+        >>> plot_response_curves(fit.response_curves("fusiform.nii.gz"))
+        """
+        if not (inside := places_in(mask, self.likelihood.grid)).any():
+            raise InputError("The region holds no voxel that was fitted. Check that its mask is in the data's space.")
+        return response_curves(self.likelihood, inside)
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -97,7 +115,7 @@ class GlmFit:
 
     def savage_dickey(self, *contrasts: ContrastLike) -> Nifti1Image:
         """The log Bayes factor for this model, against the one nested in it where all these contrasts are zero."""
-        rows = independent_rows(np.array([contrast_weights(contrast, self.effects) for contrast in contrasts]))
+        rows = independent_rows(np.array([effect_weights(contrast, self.effects) for contrast in contrasts]))
         around = Neighbourhoods(self.likelihood.grid.graph, self.likelihood.null_maps, self.prior)
         return self.likelihood.grid.image(around.any_effect(self._scores(rows)))
 
@@ -112,7 +130,7 @@ class GlmFit:
         --------
         >>> fit.any_effect("face", "house").ppm
         """
-        rows = np.array([contrast_weights(contrast, self.effects) for contrast in contrasts])
+        rows = np.array([effect_weights(contrast, self.effects) for contrast in contrasts])
         least_precision = np.min([self.likelihood.of_canonical(row).precision for row in rows], axis=0)
         return self.any_effect_of(self._scores(independent_rows(rows), whole_basis=True), least_precision**-0.5)
 

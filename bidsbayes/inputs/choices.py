@@ -4,10 +4,15 @@ from typing import Literal
 
 PriorName = Literal["adaptive", "tissue", "laplacian", "global", "flat"]
 PpmName = Literal["protected", "gaussian"]
-HrfName = Literal["canonical", "derivative", "dispersion"]
+HrfName = Literal["canonical", "derivative", "dispersion", "fir"]
 Scaling = Literal["voxel", "brain"]
 BadScanRule = Literal["censor", "keep-outliers", "keep"]
-RESPONSES = {"canonical": "spm", "derivative": "spm + derivative", "dispersion": "spm + derivative + dispersion"}
+RESPONSES = {
+    "canonical": "spm",
+    "derivative": "spm + derivative",
+    "dispersion": "spm + derivative + dispersion",
+    "fir": "fir",
+}
 
 EventUnits = Literal["seconds", "scans", "milliseconds", "millisecond-durations"]
 RepeatedEvents = Literal["once", "drop", "keep"]
@@ -18,6 +23,7 @@ DEFAULT_DRAWS = 2000
 
 MAX_AR_ORDER = 12
 MAX_CONDITIONS = 100
+MAX_TRIALS = 5000
 MAX_COLUMNS = 1000
 MAX_SCANS = 20_000
 MAX_GRID_VOXELS = 2**26

@@ -18,6 +18,7 @@ from bidsbayes.inputs.description import Description
 from bidsbayes.inputs.errors import InputError, naming, suggest
 from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.tables import column_key, label_of
+from bidsbayes.statsmodel.factorial import cell_name
 from bidsbayes.statsmodel.query import selected_rows
 from bidsbayes.statsmodel.variables import Namespace, Variable
 
@@ -312,6 +313,45 @@ class _IdealObserver(Instruction):
         }
 
 
+class _Modulate(Instruction):
+    """Our own: a number, centred over the events ``Of`` one condition. A run with no such event gets no output."""
+
+    Of: str
+    needs_output = True
+
+    def apply(self, space: Namespace) -> None:
+        if (space[self.Of].numbers() == 1).any():
+            super().apply(space)
+
+    def results(self, name: str, variable: Variable, output: str, space: Namespace) -> dict[str, Variable]:
+        if variable.timing is None:
+            raise InputError("a modulator must be a column of the events.")
+        if output in space.made:
+            raise InputError(f"there is already a variable '{output}'. Rename it.")
+        own = replace(variable, values=variable.values.where(space[self.Of].numbers() == 1))
+        return {output: variable.holding(_centred(own.numbers()))}
+
+
+class _Cross(Instruction):
+    """Our own: the labels of several columns, joined. A row that lacks one keeps the label that the output has."""
+
+    Output: Annotated[Names, Field(min_length=1, max_length=1)]
+
+    def apply(self, space: Namespace) -> None:
+        factors = [space[name] for name in self.Input]
+        for name, factor in zip(self.Input, factors, strict=True):
+            if factor.timing is None:
+                raise InputError(f"the factor '{name}' must be a column of the events.")
+            check_spellings(factor.labels().dropna(), f"The levels of '{name}'", name)
+        labels = pd.concat([factor.labels() for factor in factors], axis=1)
+        whole = labels.dropna()
+        cells = pd.Series([*map(cell_name, whole.to_numpy())], whole.index, object).reindex(labels.index)
+        if len(whole) < len(labels) and (earlier := space.find(self.Output[0])):
+            cells = cells.where(cells.notna(), earlier.labels())
+            space.notes.append(f"Events that lack a level of a factor are in no cell, and keep their {self.Output[0]}.")
+        space[self.Output[0]] = factors[0].holding(cells)
+
+
 class _Joining(Instruction):
     """Several inputs make one output."""
 
@@ -361,6 +401,7 @@ _KINDS: dict[str, type[Instruction]] = {
         _Assign,
         _Convolve,
         _Copy,
+        _Cross,
         _Delete,
         _Demean,
         _DropNA,
@@ -368,6 +409,7 @@ _KINDS: dict[str, type[Instruction]] = {
         _Filter,
         _IdealObserver,
         _Lag,
+        _Modulate,
         _Not,
         _Or,
         _Orthogonalize,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.glm.basis import DERIVATIVES
-from bidsbayes.glm.design import Design, assemble_design, boxcars, regressors
+from bidsbayes.glm.design import Design, assemble_design, boxcars, low_passed, regressors
 from bidsbayes.inputs.confounds import ConfoundsTable, is_spike
 from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, listing, suggest
 from bidsbayes.inputs.events import MODULATION, EventsTable
@@ -34,6 +34,7 @@ class ModelledRun:
     absent: set[tuple[str, str]]
     amplitudes: dict[str, np.ndarray | None]
     unmatched: list[str]
+    convolved: set[str]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -207,6 +208,18 @@ def design_run(
     if confounds:
         notes += confounds.notes
 
+    if model.low_pass and 2 * step * model.low_pass >= 1:
+        notes.append(f"The scans hold nothing faster than {model.low_pass:g} Hz, so the low-pass filter does nothing.")
+    elif model.low_pass:
+        # Estimates then rest on slow frequencies alone, while the noise is still learnt from data that have all.
+        effects, nuisance = (
+            {
+                name: low_passed(column, step, model.low_pass) if np.ptp(column) else column
+                for name, column in columns.items()
+            }
+            for columns in (effects, nuisance)
+        )
+
     design = assemble_design(effects, nuisance, step, high_pass, censored, at_rest=events.table.path == Path())
     return ModelledRun(
         replace(design, notes=tuple(dict.fromkeys([*notes, *design.notes]))),
@@ -217,6 +230,7 @@ def design_run(
         space.absent,
         _amplitudes_of(model, variables),
         space.unmatched,
+        {model.effect_name(name) for name, variable in variables.items() if variable.convolved},
     )
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, SerializeAsAny, model_validator
 
+from bidsbayes.glm.fir import lagged_effects, peak_weights
 from bidsbayes.inputs.choices import MAX_COLUMNS, MAX_NODES
 from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.model import DatasetSettings, RunSettings
@@ -99,19 +100,17 @@ class _Hrf(Part):
 
 class _Options(Part):
     HighPassFilterCutoffHz: Annotated[float, Field(ge=0, le=1)] | None = None
+    LowPassFilterCutoffHz: Annotated[float, Field(gt=0)] | None = None
     Aggregate: Literal["none"] | None = None
     Mask: (
         dict[Literal["desc", "suffix"], Annotated[tuple[Literal["brain", "mask"]], BeforeValidator(np.ravel)]] | None
     ) = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_low_pass(cls, content: Any) -> Any:
-        if isinstance(content, dict) and content.get("LowPassFilterCutoffHz") is not None:
-            raise ValueError(
-                "LowPassFilterCutoffHz is not implemented: it would invalidate the noise model. Remove it."
-            )
-        return content
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.LowPassFilterCutoffHz or np.inf) <= (self.HighPassFilterCutoffHz or 0):
+            raise ValueError("LowPassFilterCutoffHz must be above HighPassFilterCutoffHz, or nothing would be left.")
+        return self
 
 
 class _NodeModel(Part):
@@ -190,13 +189,23 @@ class Node(Part):
         return "contrast" not in self.GroupBy and not self.instructions and set(self.Model.X) <= set(inputs)
 
     def contrasts(self, variables: list[str]) -> list[NodeContrast]:
-        """Its dummy contrasts, which are by default of all these variables, and then its others."""
+        """Its dummy contrasts, which are by default of all these variables, and then its others.
+
+        A finite impulse response's lags give one t contrast of their peak, and one F contrast.
+        """
         dummies = self.DummyContrasts or _Dummies(Contrasts=() if self.Contrasts else None)
         names = []
         given = dummies.Conditions if dummies.Contrasts is None else dummies.Contrasts
         for name in ["*"] if given is None else given:
             names += [known for known in variables if matches(name, known)] if "*" in name else [name]
+        lagged = lagged_effects(names) if self.Level == "Run" else {}
+        names = [name for name in names if not any(name in lags for lags in lagged.values())]
         made = [NodeContrast(Name=name, ConditionList=(name,), Weights=((1,),), Test=dummies.Test) for name in names]
+        for name, lags in lagged.items():
+            peak = peak_weights(lags)
+            rows = tuple(map(tuple, np.eye(len(lags)).tolist()))
+            made.append(NodeContrast(Name=name, ConditionList=tuple(peak), Weights=(tuple(peak.values()),)))
+            made.append(NodeContrast(Name=f"{name}_any_lag", ConditionList=tuple(lags), Weights=rows, Test="F"))
         return [*made, *self.Contrasts]
 
     def with_settings(self, changes: Mapping[str, Any]) -> Node:
@@ -269,6 +278,11 @@ class StatsModel(Part):
         """Our own settings of the Run node."""
         return RunSettings.model_validate(self.run.Model.Software.get(US, {}))
 
+    @property
+    def low_pass(self) -> float | None:
+        """The Run node's cutoff, in Hz."""
+        return self.run.Model.Options.LowPassFilterCutoffHz if self.run.Model.Options else None
+
     def effect_name(self, variable: str) -> str:
         """What a variable of the Run node is called in designs and results."""
         return variable.removeprefix(TRIAL_TYPE) if self.settings.short_names else variable
@@ -296,6 +310,8 @@ class StatsModel(Part):
         """All that decides a run's likelihood. Results can be pooled only if they share it."""
         model = self.run.Model.model_dump(mode="json", include={"X": True, "HRF": {"Variables", "Model", "Parameters"}})
         model["HighPassFilterCutoffHz"] = self.run.Model.Options and self.run.Model.Options.HighPassFilterCutoffHz
+        if self.low_pass:
+            model["LowPassFilterCutoffHz"] = self.low_pass
         steps = [step.model_dump(mode="json", exclude={"Description"}) for step in self.run.instructions]
         own = self.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "short_names"})
         # Later settings count only if they are changed, so that earlier results still pool with new ones.

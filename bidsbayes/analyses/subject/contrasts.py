@@ -13,9 +13,10 @@ from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.geometry import Domain
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimates import Estimate
+from bidsbayes.glm.fir import effect_weights
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.inference.chains import Sampler
-from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
+from bidsbayes.inputs.contrasts import ContrastLike
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
@@ -37,7 +38,7 @@ class Contrast:
 
 def named_weights(contrast: ContrastLike, conditions: Sequence[str]) -> dict[str, float]:
     """The weights that are not zero, by condition."""
-    weights = contrast_weights(contrast, conditions)
+    weights = effect_weights(contrast, conditions)
     return {name: float(weight) for name, weight in zip(conditions, weights, strict=True) if weight}
 
 
