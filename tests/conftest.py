@@ -155,3 +155,11 @@ def tiny(pristine_tiny, tmp_path, unreported):
 def log(caplog):
     caplog.set_level("INFO", "bidsbayes")
     return caplog
+
+
+@pytest.fixture
+def bare(tmp_path, capsys, unrendered):
+    """An empty study, to which a test adds the runs that it needs."""
+    from bare_study import BareStudy
+
+    return BareStudy(tmp_path, capsys)

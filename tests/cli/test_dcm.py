@@ -15,7 +15,8 @@ from bidsbayes.cli.dcm import main
 from bidsbayes.dcm.eigenvariate import eigenvariates
 from bidsbayes.inputs.errors import SubjectFaults
 from bidsbayes.io.dcm_fits import load_fits
-from bidsbayes.io.runs import Selection, find_runs
+from bidsbayes.io.finder import find_runs
+from bidsbayes.io.runs import Selection
 
 STUDY = Path(__file__).parents[2] / "dcm/attention"
 FIRST = ("participant", "--participant-label", "01")
