@@ -1,4 +1,4 @@
-"""What a basis set wins back of a late response, and what it costs, in real noise. Usage: late_responses.py [REPEATS]"""
+"""What a basis set wins back of a late response, in real noise. Usage: late_responses.py [REPEATS]"""
 
 import sys
 

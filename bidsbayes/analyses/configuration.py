@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, field_validator
 
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, FEWEST_DRAWS, MAX_DRAWS, Conventions, Inference
-from bidsbayes.inputs.contrasts import named_expressions
+from bidsbayes.inputs.contrasts import Expression, contrast_rows, named_expressions
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.errors import UsageError, listing
 from bidsbayes.inputs.model import CohortSettings, EventRules, GroupMapSettings, MapSettings, RunModel, RunSettings
@@ -159,7 +159,25 @@ class StudyConfiguration(Configuration, Resources):
         return str(Path(given).absolute()) if is_file else given
 
 
-class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, RunSettings):
+class ContrastOptions(Description):
+    """A subject's contrasts. The expressions of an F contrast have semicolons between them."""
+
+    contrast: Expressions = Field(default_factory=dict)
+    f_contrast: Expressions = Field(default_factory=dict)
+
+    @property
+    def expressions(self) -> dict[str, Expression]:
+        """Both kinds, by name."""
+        _check_names_differ(self.contrast, self.f_contrast)
+        return {**self.contrast, **{name: contrast_rows(text) for name, text in self.f_contrast.items()}}
+
+
+def _check_names_differ(contrasts: Iterable[str], f_contrasts: Iterable[str]) -> None:
+    for name in set(contrasts) & set(f_contrasts):
+        raise UsageError(f"Two contrasts are called '{name}'. Rename one.")
+
+
+class ParticipantConfiguration(StudyConfiguration, ContrastOptions, TemplateOptions, RunModel, RunSettings):
     """The participant level. Each field is the flag of the same name, which ``bidsbayes --help`` describes.
 
     Examples
@@ -169,7 +187,6 @@ class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, Ru
 
     scope = "at the participant level"
 
-    contrast: Expressions = Field(default_factory=dict)
     roi: RegionTexts = ()
     use_t2w: bool = False
 
@@ -178,6 +195,8 @@ class ParticipantConfiguration(StudyConfiguration, TemplateOptions, RunModel, Ru
             raise UsageError("The participant level takes one --derivatives folder.")
         if self.model:
             self.refuse(RunModel.model_fields, "with --model, whose file says what the design is")
+        if self.hrf == "fir":
+            self.refuse(["dcm", "ppi"], "with '--hrf fir'")
 
 
 class PebOptions(Description):
@@ -191,6 +210,9 @@ class GroupMapOptions(GroupMapSettings):
     """What only a group's maps take. ``contrast`` gives each first-level one's expression, if it is new."""
 
     contrast: Annotated[dict[str, str | None], BeforeValidator(_as_names_or_expressions)] = Field(default_factory=dict)
+    f_contrast: Annotated[dict[str, str | None], BeforeValidator(_as_names_or_expressions)] = Field(
+        default_factory=dict
+    )
     visit_contrast: Expressions = Field(default_factory=dict)
 
 
@@ -213,15 +235,18 @@ class GroupConfiguration(StudyConfiguration, CohortOptions, GroupMapOptions, Peb
     max_fd: Annotated[float, Field(gt=0)] | None = None
 
     def _check(self) -> None:
+        _check_names_differ(self.contrast, self.f_contrast)
         if self.dcm:
             self.refuse([*GroupMapOptions.model_fields, "model"], "with --dcm, which pools DCMs and no maps")
         else:
             self.refuse(PebOptions.model_fields, "without --dcm")
         if self.model:
-            self.refuse(["group_formula", "group_contrast"], "with --model, whose file says what the design is")
+            self.refuse(
+                ["group_formula", "group_contrast", "f_contrast"], "with --model, whose file says what the design is"
+            )
 
 
-class PpmConfiguration(Configuration, MapSettings):
+class PpmConfiguration(Configuration, ContrastOptions, MapSettings):
     """``bidsbayes-ppm``. Settings that are not given stay as they were saved."""
 
     scope = "by bidsbayes-ppm"
@@ -229,7 +254,6 @@ class PpmConfiguration(Configuration, MapSettings):
     out_dir: Folder
     name: Name | None = None
     participant_label: Several[str] = ()
-    contrast: Expressions = Field(default_factory=dict)
     nprocs: Count | None = None
 
 

@@ -20,7 +20,12 @@ from bidsbayes.statsmodel import StatsModel, flag_model, read_stats_model
 from bidsbayes.statsmodel.flags import group_flag_model
 
 # The flags whose settings have other names in a model.
-_GROUP_FLAGS = {"contrast": "inputs", "group_contrast": "group_contrasts", "visit_contrast": "visit_contrasts"}
+_GROUP_FLAGS = {
+    "contrast": "inputs",
+    "f_contrast": "f_inputs",
+    "group_contrast": "group_contrasts",
+    "visit_contrast": "visit_contrasts",
+}
 # The entries of fMRIPrep's filter files.
 _FILTERED = ("bold", "t1w", "t2w", "flair", "fmap", "sbref", "roi", "pet", "asl", "dwi")
 

@@ -88,8 +88,17 @@ def build_parser() -> Parser:
     model.add_argument(
         "--hrf",
         choices=get_args(HrfName),
-        help="add the response's temporal derivative, or that and its dispersion derivative (default: canonical)",
+        help="let the response be early or late, or also wide or narrow, or have any shape (default: canonical)",
     )
+    add_list(model, "--factors", metavar="COLUMN", help="cross these, and map their main effects and interactions")
+    model.add_argument(
+        "--modulator",
+        action="append",
+        default=[],
+        metavar="CONDITION=COLUMN",
+        help="add the effect CONDITION_x_COLUMN, a slope on a column of the events; may be repeated",
+    )
+    model.add_argument("--single-trials", action="store_true", help="also estimate each trial, as for decoding")
     model.add_argument(
         "--high-pass", type=float, metavar="SECONDS", help="remove slower drifts (default: 128; 0 removes none)"
     )

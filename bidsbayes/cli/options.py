@@ -96,6 +96,13 @@ def add_map_options(parser: Parser, *, saved: bool) -> None:
         help="a weighted sum of conditions, such as 'faces=face-(house+scene)/2'; may be repeated",
     )
     group.add_argument(
+        "--f-contrast",
+        action="append",
+        default=[],
+        metavar="NAME=EXPRESSION;EXPRESSION",
+        help="where any of several sums is not zero, such as 'any=face; house'; may be repeated",
+    )
+    group.add_argument(
         "--effect-threshold",
         type=float,
         metavar="PERCENT",

@@ -355,6 +355,7 @@ class GroupRecord(CohortRecord):
     Description: str = "A multilevel model of subjects within sites"
     Input: str
     InputWeights: dict[str, float] | None = None
+    FurtherInputWeights: list[dict[str, float]] = []
     Units: str
     HasVariances: bool
     Voxels: int
@@ -378,6 +379,8 @@ class GroupRecord(CohortRecord):
         question |= {f"maps of {label}": True for label in self.Contrasts}
         if self.InputWeights:
             question["input"] = self.InputWeights
+        if self.FurtherInputWeights:
+            question["further inputs"] = self.FurtherInputWeights
         return question
 
     @property

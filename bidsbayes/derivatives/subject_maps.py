@@ -10,6 +10,7 @@ from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
 from bidsbayes.derivatives.output_folder import holds_our_results
 from bidsbayes.derivatives.records import SubjectRecord
 from bidsbayes.derivatives.store import SavedResult
+from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inputs.errors import InputError, listing
 from bidsbayes.io.names import POOLED_ENTITIES, describes, entities_of, stem_of
 from bidsbayes.statsmodel.modulators import ModulatorSds
@@ -38,6 +39,7 @@ class SavedMaps:
     weights : each contrast's weights, and ``settings`` the model, for our own results
     nodes : for each contrast, the nodes whose result it is, with the names that it has there
     modulator_sds, effects : the modulators' sds; the conditions and modulators that each contrast is of
+    f_contrasts : the F contrasts of its conditions
     totals : if the maps are models' log evidences, those of the whole volume
     left_out : the entities of each run or map of this task that is not in it, and why
     result, record : where our own results are, and what they were made from
@@ -52,6 +54,7 @@ class SavedMaps:
     nodes: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
     modulator_sds: ModulatorSds = field(default_factory=dict)
     effects: Mapping[str, set[str]] = field(default_factory=dict)
+    f_contrasts: Mapping[str, Estimate] = field(default_factory=dict)
     totals: Mapping[str, float] = field(default_factory=dict)
     left_out: tuple[tuple[Mapping[str, str], str], ...] = ()
     result: SavedResult[Any] | None = None
@@ -160,6 +163,11 @@ def saved_maps(fit: FitFolder) -> SavedMaps:
         nodes=record.Nodes,
         modulator_sds=record.modulator_sds,
         effects={summary.Contrast: summary.estimate.effects for summary in summaries.values()},
+        f_contrasts={
+            summary.Contrast: summary.estimate
+            for summary in fit.contrasts("F").values()
+            if summary.estimate.runs is None and not summary.estimate.parts
+        },
         result=fit,
         record=record,
     )

@@ -43,6 +43,16 @@ class Estimate(Description):
         """Whether it is a t contrast of all runs, and so no more than its ``weights``."""
         return self.test == "t" and self.runs is None and not self.parts
 
+    @property
+    def weight_rows(self) -> list[dict[str, float]]:
+        """Each row, by condition."""
+        return [dict(zip(self.conditions, row, strict=False)) for row in self.rows]
+
+    def is_same_as(self, other: Estimate) -> bool:
+        """Whether they differ at most in the order of their conditions."""
+        rest = {"runs", "parts", "design", "test"}
+        return self.weight_rows == other.weight_rows and self.model_dump(include=rest) == other.model_dump(include=rest)
+
     def moments(self, likelihood_of: Callable[[tuple[int, ...] | None], Likelihood]) -> tuple[np.ndarray, np.ndarray]:
         """The rows' estimates ``(N, Q)`` and covariances ``(N, Q, Q)``, given each set of runs' likelihood."""
         if not self.parts:

@@ -9,9 +9,13 @@ import pandas as pd
 from bidsbayes.glm.design import response
 from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.glm.region import region_effect
+from bidsbayes.glm.response_check import clearest_voxels
 from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
 from bidsbayes.inputs.errors import InputError
 
+# Ends the name of the F contrast of all of a condition's lags.
+ANY_LAG = "_any_lag"
+_COLUMNS = ["condition", "time", "effect", "lower", "upper", "voxels"]
 _LAGGED = re.compile(r"(.+)_lag_(\d+(?:\.\d)?)s")
 # A condition's effect sums the lags between these seconds, which hold the peak of an early response and of a late one.
 _PEAK_SECONDS = (1.0, 11.0)
@@ -71,4 +75,14 @@ def response_curves(likelihood: Likelihood, inside: np.ndarray, conditions: Sequ
             of_lag = within.of_contrast(contrast_weights({name: 1 / width}, within.effects))
             mean = region_effect(of_lag, np.zeros(within.grid.size), everywhere)
             rows.append((condition, lag, mean.mean, *mean.interval(), mean.voxels))
-    return pd.DataFrame(rows, columns=["condition", "time", "effect", "lower", "upper", "voxels"])
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def clearest_curves(likelihood: Likelihood) -> pd.DataFrame:
+    """Each condition's ``response_curves`` in the voxels that answer it most, if any does so clearly."""
+    curves = []
+    for condition in lagged_effects(likelihood.effects):
+        peak = likelihood.of_contrast(effect_weights({condition: 1}, likelihood.effects))
+        if len(voxels := clearest_voxels(peak.estimate * np.sqrt(peak.precision))):
+            curves.append(response_curves(likelihood, np.isin(np.arange(likelihood.grid.size), voxels), [condition]))
+    return pd.concat(curves) if curves else pd.DataFrame(columns=_COLUMNS)

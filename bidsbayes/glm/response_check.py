@@ -45,16 +45,20 @@ def check_response(
     scores /= errors
     tables = []
     for row in np.argsort(-np.sum(scores > _LEAST_SCORE, axis=1), kind="stable")[:_MOST_CONDITIONS]:
-        clear = np.flatnonzero(scores[row] > _LEAST_SCORE)
-        if len(clear) < _FEWEST_VOXELS:
+        if not len(voxels := clearest_voxels(scores[row])):
             continue
-        voxels = clear[np.argsort(-scores[row, clear])[:_MOST_VOXELS]]
         mean = series[:, voxels].mean(axis=1, dtype=float)
         delay, delay_sd = model.delay_of(mean)
         observed, modelled = model.adjusted(mean, places[row], delay)
         course = _course(observed, modelled, times, kept, trials[trials["trial_type"] == conditions[row]])
         tables.append(course.assign(condition=conditions[row], voxels=len(voxels), delay=delay, delay_sd=delay_sd))
     return pd.concat(tables, ignore_index=True)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
+
+
+def clearest_voxels(scores: np.ndarray) -> np.ndarray:
+    """The places of the highest ``(N,)`` scores that noise would not reach. There are several, or none."""
+    clear = np.flatnonzero(scores > _LEAST_SCORE)
+    return clear[np.argsort(-scores[clear])[: _MOST_VOXELS if len(clear) >= _FEWEST_VOXELS else 0]]
 
 
 class _DelayedModel:

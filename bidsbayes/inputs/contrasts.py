@@ -10,6 +10,9 @@ from bidsbayes.inputs.errors import InputError, UsageError, listing, suggest
 
 ContrastLike = str | Mapping[str, float] | Sequence[float] | np.ndarray
 
+# One expression is a t contrast, and a tuple of them holds the rows of an F contrast.
+Expression = str | tuple[str, ...]
+
 MAX_EXPRESSION_LENGTH = 4000
 MAX_NESTING = 30
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -92,6 +95,14 @@ def _substitute_names(expression: str, names: Sequence[str]) -> str:
         return f" x{index[name]} "
 
     return re.sub(token, replace, text)
+
+
+def contrast_rows(text: str) -> tuple[str, ...]:
+    """The expressions that semicolons separate. One between backticks is part of a name."""
+    rows = tuple(filter(None, map(str.strip, re.findall(r"(?:`[^`]*`|[^;])+", text))))
+    if not rows:
+        raise UsageError(f"The contrast '{text}' has no expression. Write an F contrast like 'any=face; house'.")
+    return rows
 
 
 def named_expressions(arguments: Iterable[str]) -> dict[str, str]:

@@ -21,11 +21,25 @@ from bidsbayes.inputs.choices import (
 )
 from bidsbayes.inputs.description import Description, Several
 from bidsbayes.inputs.recoding import Recoding
+from bidsbayes.inputs.tables import column_key
 
 
 def _checked_recoding(text: str) -> str:
     Recoding.from_text(text)
     return text
+
+
+def _checked_modulator(text: str) -> str:
+    condition, _, column = (part.strip() for part in text.rpartition("="))
+    if not condition or not column:
+        raise ValueError(f"write '{text}' as CONDITION=COLUMN, such as 'go=response_time'.")
+    return f"{condition}={column}"
+
+
+def _checked_factors(columns: tuple[str, ...]) -> tuple[str, ...]:
+    if len(columns) == 1 or len(set(map(column_key, columns))) < len(columns):
+        raise ValueError("name two or more different columns. For one, use --condition-column.")
+    return columns
 
 
 class TableRules(Description):
@@ -77,16 +91,20 @@ class RunModel(Description):
 
     Attributes
     ----------
-    hrf : the response, and the derivatives that join it as nuisance regressors
+    hrf : the canonical response, that with its derivatives, or a finite impulse response
     confounds : column names, wildcards or the sets in ``bidsbayes.inputs.confounds``
     high_pass : the longest period, in seconds, that is not removed as drift; 0 removes no drift
     condition_column : the column of the events that holds the conditions, if it is not ``trial_type``
+    factors : columns of the events that are crossed, so that their cells are the conditions
+    modulator : ``CONDITION=COLUMN``, for each number that a condition's response may vary with
     """
 
     hrf: HrfName = "canonical"
     confounds: Several[str] = ("motion",)
     high_pass: Annotated[float, Field(ge=0)] = 128.0
     condition_column: str | None = None
+    factors: Annotated[Several[str], AfterValidator(_checked_factors)] = ()
+    modulator: Several[Annotated[str, AfterValidator(_checked_modulator)]] = ()
 
 
 class MapSettings(Description):
@@ -127,6 +145,8 @@ class RunSettings(MapSettings, EventRules):
     bad_scans : which of the scans that the images show to be bad are left out
     repetition_time : the seconds, or whether the ``"sidecar"`` or the ``"header"`` has the right ones
     scaling : effects are in percent of each voxel's mean, or of the whole brain's
+    single_trials : whether each trial also gets an estimate of its own
+    ppi : the region that is the seed of psychophysiological interactions; results add ``=`` and its place to its name
     short_names : results call ``trial_type.face`` just ``face``, and events with no ``trial_type`` are one condition
     """
 
@@ -135,6 +155,8 @@ class RunSettings(MapSettings, EventRules):
     repetition_time: Annotated[float, Field(gt=0, le=30)] | Literal["sidecar", "header"] | None = None
     scaling: Scaling = "voxel"
     ar_order: Annotated[int, Field(ge=0, le=MAX_AR_ORDER)] = 3
+    single_trials: bool = False
+    ppi: str | None = None
     short_names: bool = False
     random_seed: Annotated[int, Field(ge=0)] = 0
 
@@ -175,6 +197,8 @@ class DatasetSettings(GroupMapSettings, CohortSettings):
     ----------
     inputs : dict
         The subjects' contrasts to pool, each with its expression if it is new (default: all).
+    f_inputs : dict
+        The subjects' F contrasts to test, each with its expressions if it is new.
     group_contrasts, visit_contrasts : dict
         Named expressions of levels and covariates, and of sessions.
     max_fd : float or None
@@ -182,6 +206,7 @@ class DatasetSettings(GroupMapSettings, CohortSettings):
     """
 
     inputs: dict[str, str | None] = Field(default_factory=dict)
+    f_inputs: dict[str, str | None] = Field(default_factory=dict)
     group_contrasts: dict[str, str] = Field(default_factory=dict)
     visit_contrasts: dict[str, str] = Field(default_factory=dict)
     max_fd: Annotated[float, Field(gt=0)] | None = None

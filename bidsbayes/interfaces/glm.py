@@ -8,14 +8,18 @@ from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
 from bidsbayes.analyses.subject.contrasts import map_contrast
 from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
+from bidsbayes.analyses.subject.run_extras import RunTrials
 from bidsbayes.analyses.subject.timing import other_header_time
 from bidsbayes.derivatives.records import BadScanList, MapSummary
+from bidsbayes.glm.design import scan_times
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings, RunSettings
+from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 from bidsbayes.io.designs import save_design
+from bidsbayes.io.files import write_table
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.statsmodel import StatsModel, flag_model
 
@@ -35,6 +39,7 @@ class _BuildDesignInputSpec(_RunInputSpec):
 class _BuildDesignOutputSpec(TraitedSpec):
     design_file = File(exists=True)
     modelled_events_file = File(exists=True, desc="each condition's events, after the model's transformations")
+    trials_file = File(exists=True, desc="each convolved event once")
     effects = traits.List(traits.Str, desc="the columns that are conditions")
     censored = traits.List(traits.Int, desc="scans that are left out, counted from 0")
     summary = traits.Dict(desc="timing, events, motion and notes")
@@ -61,7 +66,9 @@ class BuildDesign(Step):
         )
         save_design(folder / "design.tsv", built.design.matrix)
         built.events.to_csv(folder / "events.tsv", sep="\t", index=False)
+        write_table(folder / "trials.tsv", built.trials, digits=12)
         return {
+            "trials_file": folder / "trials.tsv",
             "design_file": folder / "design.tsv",
             "modelled_events_file": folder / "events.tsv",
             "effects": list(built.design.effects),
@@ -71,7 +78,10 @@ class BuildDesign(Step):
 
 
 class _FitRunInputSpec(_RunInputSpec):
-    settings = traits.Dict(usedefault=True, desc="scaling, ar_order and bad_scans")
+    settings = traits.Dict(usedefault=True, desc="scaling, ar_order, bad_scans, single_trials and ppi")
+    trials_file = File(exists=True, requires=["summary"], desc="from BuildDesign, for the extra files and for a PPI")
+    summary = traits.Dict(desc="from BuildDesign")
+    ppi_seed = traits.Str(desc="the seed of a PPI, as --roi gives it")
     mask_file = File(exists=True, mandatory=True)
     design_file = File(exists=True, mandatory=True, desc="a table with one row for each scan")
     effects = traits.List(traits.Str, mandatory=True, desc="the columns that contrasts may name")
@@ -85,6 +95,7 @@ class _LikelihoodOutputSpec(TraitedSpec):
 
 class _FitRunOutputSpec(_LikelihoodOutputSpec):
     mean_file = File(exists=True, desc="the mean image")
+    extra_files = traits.Dict(desc="the check of the response, and any single trials")
     design_file = File(exists=True, desc="the design as it was fitted, with a column for each bad scan")
     bad_scans = traits.Dict(desc="lists of the Blank, NotFinite and Outlying scans that were censored, counted from 1")
 
@@ -97,6 +108,10 @@ class FitRun(Step):
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
+        trials = None
+        if given.trials_file:
+            times = scan_times(*(given.summary[key] for key in ("Scans", "RepetitionTime", "StartTime")))
+            trials = RunTrials.read(Path(given.trials_file), times)
         fitted = fit_run_file(
             Path(given.bold_file),
             Path(given.mask_file),
@@ -105,12 +120,15 @@ class FitRun(Step):
             given.censored,
             RunSettings.checked(**given.settings),
             folder,
+            trials=trials,
+            ppi_seed=RegionOfInterest.from_text(given.ppi_seed) if given.ppi_seed else None,
             seed=given.seed,
             n_threads=given.num_threads,
         )
         return {
             "likelihood_file": fitted.likelihood,
             "mean_file": fitted.mean,
+            "extra_files": {key: str(path) for key, path in fitted.extras.items()},
             "design_file": fitted.design,
             "bad_scans": BadScanList.from_found(fitted.bad).model_dump(),
         }

@@ -42,6 +42,7 @@ class _PublishFitInputSpec(StepInputSpec):
     run_likelihood_files = InputMultiObject(File(exists=True), mandatory=True)
     mean_files = InputMultiObject(File(exists=True), mandatory=True)
     design_files = InputMultiObject(File(exists=True), mandatory=True)
+    extra_files = traits.List(traits.Dict, mandatory=True)
     design_summaries = traits.List(traits.Dict, mandatory=True)
     bad_scans = traits.List(traits.Dict, mandatory=True)
     contrast_files = traits.List(traits.Dict, mandatory=True)
@@ -72,6 +73,7 @@ class PublishFit(Step):
             mean_image=Path(given.mean_files[0]),
             designs=paths(given.design_files),
             summaries=given.design_summaries,
+            extras=given.extra_files,
             contrasts=[MappedContrast(*parts) for parts in mapped],
         )
         return {"out_file": record}

@@ -7,7 +7,7 @@ from isal import igzip
 from nibabel import Nifti1Image
 
 from bidsbayes.anat.realignment import head_mask
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain, MaskedGrid
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import open_image, read_header
 
@@ -34,3 +34,14 @@ def write_image(path: Path, image: Nifti1Image) -> None:
     """Write a ``.nii.gz`` file, several times faster than nibabel does. It holds no time stamp."""
     with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
         image.to_stream(stream)
+
+
+def write_volumes(path: Path, grid: Domain, maps: np.ndarray) -> None:
+    """Write ``(M, N)`` maps as one 4D ``.nii.gz`` file, without ever holding more than one whole volume."""
+    first = grid.image(maps[0])
+    header = first.header.copy()
+    header.set_data_shape((*first.shape, len(maps)))
+    with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as stream:
+        header.write_to(stream)
+        for values in maps:
+            stream.write(np.asarray(grid.image(values).dataobj).tobytes("F"))

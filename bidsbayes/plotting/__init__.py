@@ -4,5 +4,6 @@ from bidsbayes.plotting.dcm import plot_parameters
 from bidsbayes.plotting.network import plot_network
 from bidsbayes.plotting.ppm import plot_ppm
 from bidsbayes.plotting.regions import plot_regions
+from bidsbayes.plotting.responses import plot_response_curves
 
-__all__ = ["plot_network", "plot_parameters", "plot_ppm", "plot_regions"]
+__all__ = ["plot_network", "plot_parameters", "plot_ppm", "plot_regions", "plot_response_curves"]

@@ -6,6 +6,9 @@ _REFERENCES = {
     "Gaussian models. Journal of the Royal Statistical Society B 77:85-106.",
     "Bowman et al. (2008)": "Bowman FD, Caffo B, Bassett SS, Kilts C (2008). A Bayesian hierarchical framework for "
     "spatial modeling of fMRI data. NeuroImage 39:146-156.",
+    "Calhoun et al. 2004": "Calhoun VD, Stevens MC, Pearlson GD, Kiehl KA (2004). fMRI analysis with the general "
+    "linear model: removal of latency-induced amplitude bias by incorporation of hemodynamic derivative terms. "
+    "NeuroImage 22:252-257.",
     "David et al. 2006": "David O, Kiebel SJ, Harrison LM, Mattout J, Kilner JM, Friston KJ (2006). Dynamic causal "
     "modeling of evoked responses in EEG and MEG. NeuroImage 30:1255-1272.",
     "Efron et al. 2001": "Efron B, Tibshirani R, Storey JD, Tusher V (2001). Empirical Bayes analysis of a microarray "
@@ -28,6 +31,10 @@ _REFERENCES = {
     "Gorgolewski et al. 2011": "Gorgolewski K, Burns CD, Madison C, Clark D, Halchenko YO, Waskom ML, Ghosh SS (2011). "
     "Nipype: a flexible, lightweight and extensible neuroimaging data processing framework in Python. Frontiers in "
     "Neuroinformatics 5:13.",
+    "McLaren et al. 2012": "McLaren DG, Ries ML, Xu G, Johnson SC (2012). A generalized form of context-dependent "
+    "psychophysiological interactions (gPPI): a comparison to standard approaches. NeuroImage 61:1277-1286.",
+    "Mumford et al. 2012": "Mumford JA, Turner BO, Ashby FG, Poldrack RA (2012). Deconvolving BOLD activation in "
+    "event-related designs for multivoxel pattern classification analyses. NeuroImage 59:2636-2643.",
     "Neal 2001": "Neal RM (2001). Annealed importance sampling. Statistics and Computing 11:125-139.",
     "Penny et al. 2005": "Penny WD, Trujillo-Barreto NJ, Friston KJ (2005). Bayesian fMRI time series analysis with "
     "spatial priors. NeuroImage 24:350-362.",

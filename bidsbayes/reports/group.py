@@ -90,7 +90,9 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
         outliers=("weight", lambda weights: int((weights < 1).sum())),
     )
     design = load_design(saved.file("design")).iloc[np.argsort(subjects["site"], kind="stable")]
-    methods = group_methods(record, [summaries[label] for label in record.Contrasts], len(subjects), len(sites))
+    methods = group_methods(
+        record, [*(summaries[label] for label in record.Contrasts), *saved.contrasts("F").values()], subjects
+    )
     return {
         "kind": "maps",
         "formula": record.Formula,

@@ -1,6 +1,6 @@
 """One subject's report, made from saved results alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,10 @@ from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
-from bidsbayes.reports.methods import first_level_methods
+from bidsbayes.reports.methods import expression_of, first_level_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.peaks import peak_section
+from bidsbayes.reports.responses import response_section
 
 _CLUSTERS_SHOWN = 8
 
@@ -71,7 +72,9 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         runs.append(dict(run) | {"name": name, "picture": to_picture(plot_design(design))})
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
-    methods = first_level_methods(record, list(summaries.values()))
+    methods = first_level_methods(
+        record, [*summaries.values(), *fit.contrasts("F").values()], has_basis=bool(likelihood.basis)
+    )
     return {
         "id": fit.stem,
         "title": ", ".join(f"{key} {value}" for key, value in fit.entities.items() if key != "sub"),
@@ -79,6 +82,7 @@ def _fit_section(fit: FitFolder) -> dict[str, Any]:
         "contrasts": contrasts,
         "evidence": evidence_sections(fit, slicer),
         "runs": runs,
+        "response": response_section(fit, record, has_basis=bool(likelihood.basis)),
         "notes": notes,
         "noise": to_picture(plot_noise(slicer, likelihood)),
         "convergence": to_picture(plot_convergence(changes)) if changes else None,
@@ -133,7 +137,7 @@ def contrast_section(
     return {
         "summary": summary,
         "id": f"{fit.stem}_{label}",
-        "expression": _expression(summary.Weights) or summary.Contrast,
+        "expression": expression_of(summary.Weights) or summary.Contrast,
         "picture": to_picture(figure),
         "slices": slices,
         "clusters": largest.to_dict("records"),
@@ -150,12 +154,3 @@ def evidence_sections(fit: ContrastsFolder[Any], slicer: Slicer) -> list[dict[st
         figure = plot_any_effect(slicer, read_volume(fit.contrast_file(label, "ppm")), summary.Probability)
         sections.append({"summary": summary, "picture": to_picture(figure), "peaks": peak_section(fit, label)})
     return sections
-
-
-def _expression(weights: Mapping[str, float]) -> str:
-    terms = [
-        f"{'+' if weight > 0 else '-'} {'' if abs(weight) == 1 else f'{abs(weight):.3g} '}{name}"
-        for name, weight in sorted(weights.items(), key=lambda item: item[1] < 0)
-        if abs(weight) > 1e-12
-    ]
-    return " ".join(terms).removeprefix("+ ")

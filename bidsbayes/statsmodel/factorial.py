@@ -9,6 +9,7 @@ import pandas as pd
 
 from bidsbayes.inputs.choices import MAX_CONDITIONS
 from bidsbayes.inputs.errors import InputError, listing
+from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.slips import is_number
 
 
@@ -24,6 +25,7 @@ def factorial_terms(cells: pd.DataFrame) -> Iterator[tuple[str, list[str]]]:
     """
     levels = {str(name): _in_order(column.unique()) for name, column in cells.items()}
     for name, own in levels.items():
+        check_spellings(own, f"In the study's events, the levels of '{name}'", name)
         if len(own) < 2:
             raise InputError(f"The factor '{name}' needs two levels or more, but has {listing(own) or 'none'}.")
     if np.prod([len(own) for own in levels.values()], dtype=float) > MAX_CONDITIONS:

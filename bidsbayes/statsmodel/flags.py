@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inputs.choices import RESPONSES
 from bidsbayes.inputs.confounds import CONFOUND_SETS
 from bidsbayes.inputs.model import RunModel
@@ -17,14 +18,11 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
     flags = flags or RunModel()
     conditions = f"{TRIAL_TYPE}*"
     confounds = [name for item in flags.confounds for name in CONFOUND_SETS.get(item.casefold(), (item,))]
-    instructions = [{"Name": "Factor", "Input": "trial_type"}]
-    if flags.condition_column:
-        instructions.insert(0, {"Name": "Copy", "Input": flags.condition_column, "Output": "trial_type"})
     run = {
         "Level": "Run",
         "Name": "run",
         "GroupBy": ["run", "task", "session", "subject"],
-        "Transformations": {"Transformer": "pybids-transforms-v1", "Instructions": instructions},
+        "Transformations": {"Transformer": "pybids-transforms-v1", "Instructions": _instructions(flags)},
         "Model": {
             "Type": "glm",
             "X": [conditions, *dict.fromkeys(confounds), 1],
@@ -44,17 +42,31 @@ def flag_model(flags: RunModel | None = None, **settings: Any) -> StatsModel:
     return model.replacing(model.run.with_settings({"short_names": True, **settings}))
 
 
-def with_contrasts(model: StatsModel, contrasts: Mapping[str, Mapping[str, float]]) -> StatsModel:
-    """Add t contrasts to the Run node, from weights by the names that results use."""
+def _instructions(flags: RunModel) -> list[dict[str, Any]]:
+    steps: list[dict[str, Any]] = []
+    if flags.condition_column:
+        steps.append({"Name": "Copy", "Input": flags.condition_column, "Output": "trial_type"})
+    if flags.factors:
+        steps.append({"Name": "Cross", "Input": list(flags.factors), "Output": "trial_type"})
+    steps.append({"Name": "Factor", "Input": "trial_type"})
+    for text in dict.fromkeys(flags.modulator):
+        condition, _, column = text.rpartition("=")
+        variable = TRIAL_TYPE + condition
+        steps.append({"Name": "Modulate", "Input": column, "Of": variable, "Output": f"{variable}_x_{column}"})
+    return steps
+
+
+def with_contrasts(model: StatsModel, contrasts: Mapping[str, Estimate]) -> StatsModel:
+    """Add contrasts to the Run node. Their conditions have the names that results use."""
     prefix = TRIAL_TYPE if model.settings.short_names else ""
     added = [
         NodeContrast(
             Name=name,
-            ConditionList=tuple(prefix + key for key in weights),
-            Weights=(tuple(weights.values()),),
-            Test="t",
+            ConditionList=tuple(prefix + key for key in estimate.conditions),
+            Weights=estimate.rows,
+            Test=estimate.test,
         )
-        for name, weights in contrasts.items()
+        for name, estimate in contrasts.items()
     ]
     kept = [contrast for contrast in model.run.Contrasts if contrast.Name not in contrasts]
     return model.replacing(model.run.model_copy(update={"Contrasts": (*kept, *added)})) if added else model

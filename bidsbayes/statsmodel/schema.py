@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, SerializeAsAny, model_validator
 
-from bidsbayes.glm.fir import lagged_effects, peak_weights
+from bidsbayes.glm.fir import ANY_LAG, lagged_effects, peak_weights
 from bidsbayes.inputs.choices import MAX_COLUMNS, MAX_NODES
 from bidsbayes.inputs.errors import InputError, listing, suggest
 from bidsbayes.inputs.model import DatasetSettings, RunSettings
@@ -205,7 +205,7 @@ class Node(Part):
             peak = peak_weights(lags)
             rows = tuple(map(tuple, np.eye(len(lags)).tolist()))
             made.append(NodeContrast(Name=name, ConditionList=tuple(peak), Weights=(tuple(peak.values()),)))
-            made.append(NodeContrast(Name=f"{name}_any_lag", ConditionList=tuple(lags), Weights=rows, Test="F"))
+            made.append(NodeContrast(Name=name + ANY_LAG, ConditionList=tuple(lags), Weights=rows, Test="F"))
         return [*made, *self.Contrasts]
 
     def with_settings(self, changes: Mapping[str, Any]) -> Node:
@@ -315,7 +315,7 @@ class StatsModel(Part):
         steps = [step.model_dump(mode="json", exclude={"Description"}) for step in self.run.instructions]
         own = self.settings.model_dump(include={"censor_fd", "scaling", "ar_order", "short_names"})
         # Later settings count only if they are changed, so that earlier results still pool with new ones.
-        own |= self.settings.model_dump(include={"bad_scans"}, exclude_defaults=True)
+        own |= self.settings.model_dump(include={"bad_scans", "ppi"}, exclude_defaults=True)
         if self.settings.repetition_time not in (None, "sidecar"):
             own["repetition_time"] = self.settings.repetition_time
         return {"Transformations": steps, **model, **own, **self.settings.event_changes}

@@ -6,6 +6,7 @@ from pathlib import Path
 from nipype import IdentityInterface, MapNode, Node, Workflow
 
 from bidsbayes.glm.estimates import Estimate
+from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.interfaces import BuildDesign, FitRun, MapContrast, PoolRuns
 from bidsbayes.statsmodel import StatsModel, flag_model
 from bidsbayes.statsmodel.modulators import ModulatorSds
@@ -29,6 +30,7 @@ def init_first_level_wf(
     tissue_files: Sequence[Path] = (),
     modulator_sds: ModulatorSds | None = None,
     run_effects: Sequence[Sequence[str]] | None = None,
+    ppi_seed: RegionOfInterest | None = None,
     omp_nthreads: int = 1,
     mem_gb: float = 2.0,
     name: str = "first_level_wf",
@@ -47,6 +49,8 @@ def init_first_level_wf(
         The threshold is for one sd of a modulator. The default is its sd over these runs' events.
     run_effects : sequence of sequence of str, optional
         The conditions of each run that are not nuisance. The default is all of them.
+    ppi_seed : RegionOfInterest, optional
+        The region that the model's setting ``ppi`` names.
     omp_nthreads : int
         The threads of each heavy node.
     mem_gb : float
@@ -78,6 +82,7 @@ def init_first_level_wf(
                 "design_summaries",
                 "bad_scans",
                 "mean_files",
+                "extra_files",
                 *_MAP_OUTPUTS.values(),
             ]
         ),
@@ -85,11 +90,12 @@ def init_first_level_wf(
     )
     fit = MapNode(
         FitRun(
-            settings=model.settings.model_dump(include={"scaling", "ar_order", "bad_scans"}),
+            settings=model.settings.model_dump(include={"scaling", "ar_order", "bad_scans", "single_trials", "ppi"}),
+            ppi_seed=str(ppi_seed or ""),
             seed=seed,
             num_threads=omp_nthreads,
         ),
-        iterfield=["bold_file", "mask_file", "design_file", "effects", "censored"],
+        iterfield=["bold_file", "mask_file", "design_file", "effects", "censored", "trials_file", "summary"],
         name="fit",
         **heavy,
     )

@@ -14,6 +14,7 @@ from bidsbayes.analyses.subject.pools import FailedPools, analysable_runs, pools
 from bidsbayes.analyses.subject.run_plan import naming_exclusion, plan_design
 from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.analyses.subject.timing import repetition_time_of, slice_times
+from bidsbayes.inputs.contrasts import Expression
 from bidsbayes.inputs.errors import InputError, NothingSelectedError, SubjectFaults, listing, naming
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.finder import by_subject, find_raw
@@ -67,7 +68,7 @@ def plan_raw(
     bids_dir: Path,
     selection: Selection,
     models: Sequence[StatsModel],
-    expressions: Mapping[str, str],
+    expressions: Mapping[str, Expression],
     template: TemplateFiles,
     faults: SubjectFaults,
     omitted: list[Omission],
@@ -147,7 +148,7 @@ def _with_chosen_repetition_time(run: RunFiles, model: StatsModel) -> RunFiles:
 def _check_runs(
     runs: Sequence[RunFiles],
     model: StatsModel,
-    expressions: Mapping[str, str],
+    expressions: Mapping[str, Expression],
     tables: StudyTables,
     failed: FailedPools,
 ) -> None:

@@ -149,6 +149,7 @@ def _record(plan: GroupPlan, fit: GroupFit, subjects: pd.DataFrame, labels: Mapp
         Subjects=fingerprints(saved for _, saved in plan.results),
         Input=plan.name,
         InputWeights=dict(plan.weights) if plan.weights else None,
+        FurtherInputWeights=[dict(other.weights or {}) for other in plan.further],
         Units="percent signal change" if plan.ours else "those of the subjects' maps",
         HasVariances=fit.model.stack.variances is not None,
         Voxels=fit.grid.size,
@@ -191,5 +192,6 @@ def _any_effect(plan: GroupPlan, fit: GroupFit, rows: np.ndarray, n_threads: int
         spreads /= np.sqrt(np.mean(spreads**2, axis=(0, 1))) + 1e-30
         whitener = np.linalg.inv(np.linalg.cholesky(np.corrcoef(spreads.reshape(len(fits), -1))))
         more, errors, _ = zip(*(one.scores(rows) for one in fits[1:]), strict=True)
+        whitener = np.kron(whitener, np.eye(len(rows)))
         scores, largest_error = whitener @ np.vstack([scores, *more]), np.max([largest_error, *errors], axis=0)
     return fit.any_effect_of(scores, largest_error, likelihood)

@@ -42,7 +42,7 @@ type Analysis = GroupPlan | SelectionPlan | DcmGroupPlan
 Found = Mapping[str, Sequence[SavedMaps]]
 # What maps of model selection have no use for.
 _OF_EFFECTS = (
-    *("contrast", "visit_contrast", "group_formula", "group_contrast", "keep_outliers", "atlas"),
+    *("contrast", "f_contrast", "visit_contrast", "group_formula", "group_contrast", "keep_outliers", "atlas"),
     *("prior", "ppm", "effect_threshold", "inference", "draws"),
 )
 
@@ -117,7 +117,7 @@ class GroupLevel:
         configuration = self.configuration
         maps = {name: find_maps(folder) for name, folder in self.folders.items()}
         evidence = {name: find_evidence(folder) for name, folder in self.folders.items()}
-        is_plain = not configuration.model and not configuration.contrast
+        is_plain = not configuration.model and not configuration.contrast and not configuration.f_contrast
         selections = (
             self._selection_plans(evidence) if len(self.models) > 1 or (is_plain and any(evidence.values())) else []
         )

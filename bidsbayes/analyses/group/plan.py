@@ -9,6 +9,7 @@ import numpy as np
 from bidsbayes.analyses.cohort.results import Results, check_alike, in_cohort, kept_runs
 from bidsbayes.analyses.cohort.roster import FEWEST_PEOPLE, Cohort, LeftOut, Person, Roster, TooFewError
 from bidsbayes.analyses.cohort.shortfalls import Shortfalls, task_name
+from bidsbayes.analyses.group.f_contrasts import first_level_f_contrasts, group_contrasts
 from bidsbayes.analyses.subject.contrasts import named_weights
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.group.design import SiteDesign
@@ -94,6 +95,13 @@ def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, 
                 f"No task has all conditions of the contrast '{name}'. Give --contrast '{name}={expression}' to the "
                 f"participant level, which fits those tasks together, and then --contrast '{name}' here."
             )
+    for name in roster.settings.f_inputs:
+        if all(plan.input != name for plan in plans):
+            shortfalls.raise_any(_part_of("", name))
+            known = dict.fromkeys(one for results in tasks for _, saved in results for one in saved.f_contrasts)
+            raise NothingSelectedError(
+                f"No subject has the F contrast '{name}', or all of its conditions. {suggest(name, known)}"
+            )
     plans = shortfalls.settle(plans)
     _check_edge(model, roster, [pair for results in tasks for pair in results])
     if not plans:
@@ -154,7 +162,7 @@ def _plan_task(
     check_alike(kept, model)
     shared = {key: value for key, value in kept[0][1].entities.items() if key in ("task", "space", "model")} | {**marks}
     chosen = roster.settings.inputs
-    if not chosen:
+    if not chosen and not roster.settings.f_inputs:
         brought = _on_edge(model, roster, kept)[0]
         chosen = dict.fromkeys(_common(brought, kept))
         for name in dict.fromkeys(name for name in brought if name not in chosen):
@@ -175,7 +183,22 @@ def _plan_task(
         if people := _having(results, name, inputs[name]):
             with shortfalls.of(_part_of(task_name(results), name), people):
                 plans += _plan_contrast(roster, results, name, inputs[name], shared | {"input": label})
+    f_contrasts = first_level_f_contrasts(roster.settings, kept, conditions)
+    for name, label in file_labels(f_contrasts, taken=file_labels(inputs)).items():
+        if name in f_contrasts and (people := _having(results, "", f_contrasts[name].weights)):
+            with shortfalls.of(_part_of(task_name(results), name), people):
+                plans += _plan_any(roster, results, name, f_contrasts[name].weight_rows, shared | {"input": label})
     return plans
+
+
+def _plan_any(
+    roster: Roster, results: Results, name: str, rows: Sequence[Mapping[str, float]], entities: dict[str, str]
+) -> Iterator[GroupPlan]:
+    """Each of the group's contrasts is asked of all rows of a first-level F contrast at once."""
+    by_row = [_plan_contrast(roster, results, name, weights, entities) for weights in rows]
+    for first, *further in zip(*by_row, strict=True):
+        contrasts = {key: np.atleast_2d(weights) for key, weights in first.contrasts.items()}
+        yield replace(first, contrasts=contrasts, further=tuple(further))
 
 
 def _having(results: Results, name: str, weights: Mapping[str, float] | None) -> list[Person]:
@@ -362,7 +385,7 @@ def _plan_contrast(
                         [replace(sessions[person][session], share=share) for session, share in shares[person].items()]
                         for person in cohort.people
                     ],
-                    contrasts=cohort.design.contrasts(roster.settings.group_contrasts),
+                    contrasts=group_contrasts(cohort.design, roster.settings.group_contrasts),
                     ours=results[0][1].settings is not None,
                     modulator_sd=_modulator_sd(results, name, weights),
                     results=in_cohort(results, cohort),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from bidsbayes.derivatives.outputs import F_CONTRAST, T_CONTRAST
 from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.geometry import Domain
 from bidsbayes.glm import GlmFit
+from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.fir import effect_weights
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.inference.chains import Sampler
-from bidsbayes.inputs.contrasts import ContrastLike
+from bidsbayes.inputs.contrasts import ContrastLike, Expression
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
@@ -42,28 +44,40 @@ def named_weights(contrast: ContrastLike, conditions: Sequence[str]) -> dict[str
     return {name: float(weight) for name, weight in zip(conditions, weights, strict=True) if weight}
 
 
+def estimate_of(expression: Expression, conditions: Sequence[str]) -> Estimate:
+    """A t contrast or an F contrast of all runs, on only the conditions that have a weight."""
+    if isinstance(expression, str):
+        return Estimate.of(named_weights(expression, conditions))
+    rows = independent_rows(np.array([effect_weights(row, conditions) for row in expression]))
+    used = rows.any(axis=0)
+    return Estimate(rows=rows[:, used].tolist(), conditions=tuple(compress(conditions, used)), test="F")
+
+
 def resolve_contrasts(
-    expressions: Mapping[str, str], conditions: Mapping[str, Sequence[str]]
-) -> tuple[list[dict[str, dict[str, float]]], list[str]]:
-    """For each fit, given its conditions, the weights of the expressions that it can estimate.
+    expressions: Mapping[str, Expression], conditions: Mapping[str, Sequence[str]]
+) -> tuple[list[dict[str, Estimate]], list[str]]:
+    """For each fit, given its conditions, the expressions that it can estimate.
 
     A fit that lacks a condition, as one of another task does, skips the contrast with a note. A contrast
     that no fit can estimate is an error.
     """
     everything = list(dict.fromkeys(name for names in conditions.values() for name in names))
-    resolved: list[dict[str, dict[str, float]]] = [{} for _ in conditions]
+    resolved: list[dict[str, Estimate]] = [{} for _ in conditions]
     notes = []
     for name, expression in expressions.items():
-        weights = named_weights(expression, everything)
+        estimate = estimate_of(expression, everything)
         for found, (fit, names) in zip(resolved, conditions.items(), strict=True):
-            if absent := [condition for condition in weights if condition not in names]:
+            if absent := [condition for condition in estimate.conditions if condition not in names]:
                 notes.append(f"{fit} has no condition '{absent[0]}', so it skips the contrast '{name}'.")
             else:
-                found[name] = weights
+                found[name] = estimate
         if not any(name in found for found in resolved):
+            flag, text = (
+                ("contrast", expression) if isinstance(expression, str) else ("f-contrast", "; ".join(expression))
+            )
             raise InputError(
                 f"No saved fit has all conditions of the contrast '{name}'. If they are of different tasks, give "
-                f"--contrast '{name}={expression}' to the participant level, which fits those together."
+                f"--{flag} '{name}={text}' to the participant level, which fits those together."
             )
     return resolved, notes
 
@@ -126,7 +140,7 @@ def map_contrast(
         return files, written.adding(**summary, **scaling)
     summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
     if estimate.test == "F" and estimate.runs is None and not estimate.parts:
-        found = fit.any_effect(*(dict(zip(estimate.conditions, row, strict=True)) for row in estimate.rows))
+        found = fit.any_effect(*estimate.weight_rows)
         return files, write_evidence(found, settings, files.__getitem__).adding(**summary, **scaling)
     means, covariances = estimate.moments(likelihood_of)
     if estimate.test == "F":

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bidsbayes.analyses.subject.run_extras import RunTrials, seeded_design, write_run_extras
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.bad_scans import BadScans, find_bad_scans, with_censoring
 from bidsbayes.glm.likelihood import pool_likelihoods
@@ -16,6 +17,7 @@ from bidsbayes.inputs.choices import BadScanRule
 from bidsbayes.inputs.errors import InputError, naming
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
+from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.images import read_mask, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
@@ -71,6 +73,7 @@ class FittedFiles:
     mean: Path
     design: Path
     bad: BadScans
+    extras: dict[str, Path]
 
 
 def fit_run_file(
@@ -82,20 +85,33 @@ def fit_run_file(
     model: RunSettings,
     folder: Path,
     *,
+    trials: RunTrials | None = None,
+    ppi_seed: RegionOfInterest | None = None,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> FittedFiles:
-    """Fit one run in percent signal change, and write the results in ``folder``."""
+    """Fit one run in percent signal change, and write the results in ``folder``.
+
+    Its ``trials`` are needed for the check of the response, for single trials, and for a seed's interactions.
+    """
     matrix = load_design(design)
     run = read_percent_series(
         bold, mask, censored, per_voxel=model.scaling == "voxel", rule=model.bad_scans, design=matrix, effects=effects
     )
     with naming(bold):
         matrix = censored_design(matrix, run.bad, effects, model.ar_order)
+        if trials and ppi_seed:
+            seeded = seeded_design(matrix, effects, trials, ppi_seed, run.grid, run.series)
+            matrix, effects = seeded.matrix, seeded.effects
         likelihood = fit_run(
             run.series, matrix, run.grid, effects=effects, ar_order=model.ar_order, seed=seed, n_threads=n_threads
         )
-    files = FittedFiles(folder / "likelihood.npz", folder / "mean.nii.gz", folder / "fitted_design.tsv", run.bad)
+        extras = {}
+        if trials:
+            extras = write_run_extras(run.series, run.grid, matrix, likelihood, trials, model, folder, n_threads)
+    files = FittedFiles(
+        folder / "likelihood.npz", folder / "mean.nii.gz", folder / "fitted_design.tsv", run.bad, extras
+    )
     save_likelihood(files.likelihood, likelihood)
     write_image(files.mean, run.grid.image(run.baseline))
     save_design(files.design, matrix)

@@ -15,8 +15,10 @@ from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.compute.threads import process_map
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inputs.choices import MAX_COMPARED
+from bidsbayes.inputs.contrasts import Expression
 from bidsbayes.inputs.errors import InputError, SubjectFaults, UsageError, listing, naming
 from bidsbayes.inputs.events import check_spellings
+from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.io.finder import is_preprocessed
 from bidsbayes.io.names import file_labels, run_name, stem_of
 from bidsbayes.io.runs import Omission, RunFiles, Selection
@@ -56,6 +58,7 @@ class FitPlan:
     omitted: tuple[Omission, ...] = ()
     across_tasks: bool = False
     beside: tuple[str, ...] = ()
+    ppi_seed: RegionOfInterest | None = None
 
     def __repr__(self) -> str:
         return f"<FitPlan | {stem_of(self.entities)}, {len(self.runs)} runs, {len(self.contrasts)} contrasts>"
@@ -129,7 +132,7 @@ def plan_fits(
     omitted: list[Omission],
     *,
     selection: Selection,
-    expressions: Mapping[str, str],
+    expressions: Mapping[str, Expression],
     dcm: DcmPlan | None = None,
     n_processes: int | None = 1,
 ) -> StudyPlan:
@@ -325,6 +328,7 @@ def _check_rivals(models: Sequence[StatsModel], dcm: DcmPlan | None) -> None:
         raise UsageError(f"At most {MAX_COMPARED} models can be compared, and --dcm takes only one.")
     shared = [
         model.settings.model_dump(include={"censor_fd", "bad_scans", "scaling", "ar_order", "prior", "random_seed"})
+        | {"low-pass filter": model.low_pass}
         | {"pooling of sessions": spans(model, "session"), "pooling of tasks": spans(model, "task")}
         for model in models
     ]

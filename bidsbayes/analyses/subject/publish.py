@@ -17,8 +17,9 @@ from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, MapSu
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.derivatives.store import SavedResult, Stage
 from bidsbayes.glm import VoxelClass
+from bidsbayes.glm.fir import clearest_curves, lagged_effects
 from bidsbayes.io.dcm_fits import load_fits
-from bidsbayes.io.files import write_json
+from bidsbayes.io.files import write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 from bidsbayes.io.names import sidecar_of
@@ -57,11 +58,13 @@ def publish_fit(
     mean_image: Path,
     designs: Sequence[Path],
     summaries: Sequence[Mapping[str, Any]],
+    extras: Sequence[Mapping[str, str]],
     contrasts: Sequence[MappedContrast],
 ) -> Path:
     """Save a fit in place of earlier ones of its runs. Returns its record."""
     fit = FitFolder(out_dir, plan.entities)
-    grid = load_likelihood(likelihood).grid
+    pooled = load_likelihood(likelihood)
+    grid = pooled.grid
     record = _fit_record(fit, plan, snapshot, summaries, n_voxels=grid.size)
     first = plan.runs[0].files
     mask = grid.mask_image()
@@ -83,9 +86,27 @@ def publish_fit(
         if first.tissues:
             write_image(stage(fit.file("tissues")), grid.image(read_tissues(first.tissues, grid).T))
             write_json(stage(sidecar_of(fit.file("tissues"))), {"LabelMap": ["GM", "WM", "CSF"], **placement})
+        if not plan.across_tasks:
+            _stage_extras(stage, fit, record, extras)
+        if lagged_effects(pooled.effects):
+            write_table(stage(fit.file("curves")), clearest_curves(pooled))
         for mapped in contrasts:
             stage_contrast(stage, fit, record, mapped)
     return fit.record_file
+
+
+def _stage_extras(stage: Stage, fit: FitFolder, record: FitRecord, extras: Sequence[Mapping[str, str]]) -> None:
+    for run, files in zip(record.Runs, extras, strict=True):
+        for key, path in files.items():
+            shutil.copyfile(path, stage(fit.run_file(key, run.Entities)))
+        if "trial_estimates" in files:
+            sidecar = {
+                "Description": "Each trial's effect, by least squares separate, in the order of the table of this name",
+                "Units": "percent signal change",
+                "PercentOf": f"{record.Settings.scaling} mean",
+                "Sources": list(run.Sources),
+            }
+            write_json(stage(sidecar_of(fit.run_file("trial_estimates", run.Entities))), sidecar)
 
 
 def _fit_record(

@@ -15,6 +15,7 @@ from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.derivatives.output_folder import named_folder, saved_fits
 from bidsbayes.derivatives.work import owner_of, work_folder
 from bidsbayes.glm.estimates import Estimate
+from bidsbayes.inputs.contrasts import Expression
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.likelihoods import load_likelihood
@@ -37,7 +38,7 @@ def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_prog
 
     out_dir = named_folder(configuration.out_dir, configuration.name)
     fits = saved_fits(out_dir, configuration.participant_label)
-    remaps = plan_remaps(fits, configuration.contrast, configuration.given(MapSettings))
+    remaps = plan_remaps(fits, configuration.expressions, configuration.given(MapSettings))
     configuration.check_draws(settings for remap in remaps for _, settings in remap.contrasts)
     subjects: dict[str, list[Remap]] = {}
     for remap in remaps:
@@ -54,7 +55,9 @@ def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_prog
     return reports
 
 
-def plan_remaps(fits: Sequence[FitFolder], expressions: Mapping[str, str], changes: Mapping[str, Any]) -> list[Remap]:
+def plan_remaps(
+    fits: Sequence[FitFolder], expressions: Mapping[str, Expression], changes: Mapping[str, Any]
+) -> list[Remap]:
     """The given contrasts, or else every saved one. Settings not in ``changes`` stay as they were."""
     resolved, notes = resolve_contrasts(expressions, {fit.stem: fit.record().Conditions for fit in fits})
     for note in notes:
@@ -65,20 +68,17 @@ def plan_remaps(fits: Sequence[FitFolder], expressions: Mapping[str, str], chang
     return [remap for remap in remaps if remap.contrasts]
 
 
-def _plan_remap(fit: FitFolder, added: Mapping[str, dict[str, float]] | None, changes: Mapping[str, Any]) -> Remap:
+def _plan_remap(fit: FitFolder, added: Mapping[str, Estimate] | None, changes: Mapping[str, Any]) -> Remap:
     summaries = fit.contrasts(None)
     saved = {summary.Contrast: summary for summary in summaries.values()}
     labels = file_labels(added or (), taken={summary.Contrast: label for label, summary in summaries.items()})
-    if added is None:
-        estimates = {name: summary.estimate for name, summary in saved.items()}
-    else:
-        estimates = {name: Estimate.of(weights) for name, weights in added.items()}
+    estimates = {name: summary.estimate for name, summary in saved.items()} if added is None else added
     defaults = fit.record().Settings.maps
     contrasts = []
     for name, estimate in estimates.items():
         settings = defaults
         if earlier := saved.get(name):
-            if added and (earlier.Weights != added[name] or earlier.Estimate):
+            if added and not earlier.estimate.is_same_as(estimate):
                 raise InputError(f"{fit.stem} already has a contrast '{name}' with other weights. Use a new name.")
             settings = earlier.settings.maps
             if not earlier.names_its_ppm:

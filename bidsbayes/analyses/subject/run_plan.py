@@ -102,7 +102,7 @@ def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
     return RunPlan(
         files=run,
         timing=timing,
-        conditions=built.design.effects,
+        conditions=built.conditions,
         n_scans=image.shape[3],
         n_voxels=int(min(np.prod(image.shape[:3]), _BRAIN_MM3 / abs(np.linalg.det(image.affine)))),
         censored=tuple(built.censored),

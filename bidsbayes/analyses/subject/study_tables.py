@@ -7,10 +7,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from bidsbayes.analyses.subject.contrasts import named_weights
+from bidsbayes.analyses.subject.contrasts import estimate_of
 from bidsbayes.analyses.subject.designs import RunDesign
 from bidsbayes.analyses.subject.run_plan import RunPlan
+from bidsbayes.glm.estimates import Estimate
+from bidsbayes.inputs.contrasts import Expression
 from bidsbayes.inputs.errors import InputError, suggest
 from bidsbayes.inputs.events import EventsTable
 from bidsbayes.inputs.model import RunSettings
@@ -22,6 +25,7 @@ from bidsbayes.io.names import describes, entities_of, tasks_in
 from bidsbayes.io.run_files import is_stub
 from bidsbayes.io.runs import RunFiles, Selection
 from bidsbayes.statsmodel import StatsModel
+from bidsbayes.statsmodel.factorial import factorial_terms
 from bidsbayes.statsmodel.modulators import ModulatorSds, amplitude_moments, pooled_sds
 from bidsbayes.statsmodel.run_design import event_amplitudes
 from bidsbayes.statsmodel.subject_nodes import RunFacts
@@ -97,15 +101,31 @@ class StudyTables:
         return sorted(set().union(*self.conditions(model).values()))
 
     def resolve(
-        self, expressions: Mapping[str, str], model: StatsModel, runs: Sequence[RunPlan | RunDesign]
-    ) -> dict[str, dict[str, float]]:
-        """The weights of expressions of conditions."""
+        self, expressions: Mapping[str, Expression], model: StatsModel, runs: Sequence[RunPlan | RunDesign]
+    ) -> dict[str, Estimate]:
+        """Expressions of conditions, after the main effects and interactions of any crossed columns."""
+        expressions = {**self._factorial_terms(model), **expressions}
         known = list(dict.fromkeys(name for run in runs for name in run.conditions))
         try:
-            return {name: named_weights(text, known) for name, text in expressions.items()}
+            return {name: estimate_of(text, known) for name, text in expressions.items()}
         except InputError:
             known = list(dict.fromkeys([*known, *self._all_conditions(model)]))
-            return {name: named_weights(text, known) for name, text in expressions.items()}
+            return {name: estimate_of(text, known) for name, text in expressions.items()}
+
+    def _factorial_terms(self, model: StatsModel) -> dict[str, Expression]:
+        """The levels are those of the whole study, so that a term means the same in everyone."""
+        columns = next((step.Input for step in model.run.instructions if step.Name == "Cross"), ())
+        if not columns or not model.settings.short_names:
+            return {}
+        cells = [pd.DataFrame(columns=list(columns))]
+        for path in chain.from_iterable(self._events.values()):
+            with suppress(InputError):
+                table = EventsTable.read(path).following(model.settings, 1.0).table
+                if all(name in table for name in columns):
+                    cells.append(pd.DataFrame({name: table.labels(name) for name in columns}).dropna())
+        named = {contrast.Name for contrast in model.run.Contrasts}
+        terms = factorial_terms(pd.concat(cells))
+        return {name: tuple(rows) if rows[1:] else rows[0] for name, rows in terms if name not in named}
 
     def check_names(self, model: StatsModel, runs: Sequence[RunPlan | RunDesign]) -> None:
         """Refuse a level or a condition that no run of the study has, since it is probably misspelt."""
