@@ -14,12 +14,13 @@ from bidsbayes.anat.head_model import HeadModel
 from bidsbayes.anat.mixture import Mixture
 from bidsbayes.anat.volume import Volume
 from bidsbayes.anat.warp import Warp
-from bidsbayes.glm import compare_designs, fit_glm, make_design
+from bidsbayes.glm import compare_designs, fit_glm, fit_single_trials, make_design
 from bidsbayes.group import fit_group
 from bidsbayes.inputs.errors import InputError
 
 GRID = box(6, 6, 6)
 PACKAGES = tuple(f"bidsbayes.{name}" for name in ("glm", "group", "anat", "spatial", "geometry"))
+ONE_TRIAL = pd.DataFrame({"onset": [50.0], "duration": 20.0, "trial_type": "a"})
 MEAN = pd.DataFrame({"mean": np.ones(8)})
 
 
@@ -97,6 +98,7 @@ def test_every_result_prints_as_one_short_line(from_paths):
     others = [
         fit.any_effect("a", "b"),
         fit.evidence,
+        fit_single_trials(GRID.series_image(rng.normal(size=(40, GRID.size)), 2), ONE_TRIAL, 2),
         maps.grid.graph,
         dataclasses.replace(fit, ppm="gaussian").contrast("a"),
         make_design(pd.DataFrame({"onset": 9.0 * np.arange(30), "duration": 1, "trial_type": range(30)}), 160, 2),

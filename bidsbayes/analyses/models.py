@@ -10,10 +10,12 @@ from bidsbayes.analyses.configuration import (
     ParticipantConfiguration,
     StudyConfiguration,
 )
-from bidsbayes.inputs.errors import InputError, listing, suggest
+from bidsbayes.inputs.errors import InputError, UsageError, listing, suggest
 from bidsbayes.inputs.exclusions import excluded_names
 from bidsbayes.inputs.model import DatasetSettings, RunModel, RunSettings
+from bidsbayes.inputs.regions import RegionOfInterest, regions_of_interest
 from bidsbayes.inputs.text import read_json
+from bidsbayes.io.files import file_digest
 from bidsbayes.io.names import NATIVE
 from bidsbayes.io.runs import Selection
 from bidsbayes.statsmodel import StatsModel, flag_model, read_stats_model
@@ -41,11 +43,36 @@ def first_level_models(configuration: ParticipantConfiguration) -> list[StatsMod
     """The models to fit to each subject."""
     settings = configuration.given(RunSettings)
     if configuration.model:
-        return [model.replacing(model.run.with_settings(settings)) for model in _read(configuration.model)]
+        models = [model.replacing(model.run.with_settings(settings)) for model in _read(configuration.model)]
+        if len(models) > 1 and any(model.settings.ppi for model in models):
+            raise UsageError("Models with a seed cannot be compared. Give one --model, or no --ppi.")
+        return [_with_seed_placed(model, configuration) for model in models]
     design = configuration.given(RunModel)
     if "confounds" in design:
         design["confounds"] = [name for item in design["confounds"] for name in item.replace(",", " ").split()]
-    return [flag_model(RunModel.checked(**design), **settings).model_copy(update={"Input": _query(configuration)})]
+    model = flag_model(RunModel.checked(**design), **settings).model_copy(update={"Input": _query(configuration)})
+    return [_with_seed_placed(model, configuration)]
+
+
+def ppi_seed(model: StatsModel, configuration: ParticipantConfiguration) -> RegionOfInterest | None:
+    """The ``--roi`` that a model's psychophysiological interactions are of."""
+    if model.settings.ppi is None:
+        return None
+    name = model.settings.ppi.partition("=")[0].strip()
+    regions = {region.name: region for region in regions_of_interest(configuration.roi)}
+    if name not in regions:
+        raise UsageError(f"--ppi needs the name of a region. Add --roi '{name}=X,Y,Z,RADIUS' or --roi '{name}=IMAGE'.")
+    return regions[name]
+
+
+def _with_seed_placed(model: StatsModel, configuration: ParticipantConfiguration) -> StatsModel:
+    """The seed's place is part of the design, so that results of different seeds are never taken for each other."""
+    if (seed := ppi_seed(model, configuration)) is None:
+        return model
+    placed = f"{seed.name}=sha256:{file_digest(seed.image)[:16]}" if seed.image else str(seed)
+    if "=" in (given := model.settings.ppi or "") and given != placed:
+        raise UsageError(f"The seed '{given}' is not the --roi of that name, '{placed}'. Give --ppi only its name.")
+    return model.replacing(model.run.with_settings({"ppi": placed}))
 
 
 def _query(configuration: StudyConfiguration) -> dict[str, Any]:

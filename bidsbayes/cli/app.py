@@ -98,6 +98,9 @@ def build_parser() -> Parser:
         metavar="CONDITION=COLUMN",
         help="add the effect CONDITION_x_COLUMN, a slope on a column of the events; may be repeated",
     )
+    model.add_argument(
+        "--ppi", metavar="ROI_NAME", help="add the interactions of this --roi's series with each condition"
+    )
     model.add_argument("--single-trials", action="store_true", help="also estimate each trial, as for decoding")
     model.add_argument(
         "--high-pass", type=float, metavar="SECONDS", help="remove slower drifts (default: 128; 0 removes none)"

@@ -26,9 +26,13 @@ def derivative_columns(effects: Sequence[str], columns: Collection[str]) -> list
     return [name for name in names if name in columns and name not in effects]
 
 
-def ordered_scores(estimates: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """Independent scores ``(B, N)`` of ``(N, B)`` estimates. The first is the first estimate over its own error."""
-    return np.linalg.solve(np.linalg.cholesky(covariances.astype(float)), estimates[..., None])[..., 0].T
+def ordered_scores(estimates: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Independent scores ``(B, N)`` of ``(N, B)`` estimates, and the first's error ``(N,)`` if the others are zero.
+
+    A canonical response then moves only the first score, and by its height over that error.
+    """
+    roots = np.linalg.cholesky(np.linalg.inv(covariances.astype(float)))
+    return np.einsum("nji,nj->in", roots, estimates), 1 / roots[:, 0, 0]
 
 
 def learn_shapes(graph: Graph, scores: np.ndarray, null_maps: np.ndarray, errors: np.ndarray) -> np.ndarray:

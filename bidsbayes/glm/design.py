@@ -210,7 +210,7 @@ def make_design(
     table = EventsTable.from_frame(events).following(rules, repetition_time)
     conditions, notes = table.by_condition(labels, n_scans * repetition_time, repetition_time)
 
-    effects = {}
+    effects: dict[str, np.ndarray] = {}
     nuisance: dict[str, np.ndarray] = {}
     for name, trials in conditions.items():
         onsets, durations, heights = trials.to_numpy(float).T

@@ -61,16 +61,16 @@ class Likelihood:
             return canonical
         basis = self.basis
 
-        def scores(of_conditions: np.ndarray) -> np.ndarray:
+        def scores(of_conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             rows = np.kron(np.eye(len(functions)), of_conditions)
             return ordered_scores(*basis.of_rows(np.ravel(functions).tolist(), rows))
 
         root = self._typical_root[used] / np.linalg.norm(self._typical_root[used], axis=1, keepdims=True)
-        of_each = np.array([*map(scores, np.eye(len(used)))])
+        of_each = np.array([scores(row)[0] for row in np.eye(len(used))])
         independent = np.tensordot(np.linalg.inv(np.linalg.cholesky(root @ root.T)), of_each, 1)
-        errors = canonical.precision**-0.5
+        of_contrast, errors = scores(weights[used])
         shapes = learn_shapes(self.grid.graph, independent, self.null_maps, errors)
-        return replace(canonical, estimate=errors * np.einsum("bn,bn->n", shapes, scores(weights[used])))
+        return replace(canonical, estimate=errors * np.einsum("bn,bn->n", shapes, of_contrast), precision=errors**-2)
 
     def _functions(self, used: np.ndarray) -> list[list[str]]:
         """The names of some effects, and then of each kind of derivative that all of them have."""

@@ -8,10 +8,11 @@ from scipy.linalg import orth
 from bidsbayes.glm.basis import derivative_columns
 from bidsbayes.glm.likelihood import Likelihood
 
+ALL_CONDITIONS = "all conditions"
 COLUMNS = ["condition", "voxels", "delay", "delay_sd", "time", "observed", "sd", "modelled"]
 # Voxels are chosen at the best of these delays, in seconds, so that the choice does not favour the model.
-_CHOOSING_DELAYS = (-2.0, 0.0, 2.0, 4.0)
-_DELAYS = np.arange(-4.0, 6.01, 0.25)
+_CHOOSING_DELAYS = (-4.0, -2.0, 0.0, 2.0, 4.0)
+_DELAYS = np.arange(-8.0, 8.01, 0.25)
 _LEAST_SCORE = 5.0
 _FEWEST_VOXELS, _MOST_VOXELS = 5, 50
 _MOST_CONDITIONS = 4
@@ -21,7 +22,7 @@ _SECONDS_AFTER = 18.0
 def check_response(
     series: np.ndarray, design: pd.DataFrame, likelihood: Likelihood, trials: pd.DataFrame, times: np.ndarray
 ) -> pd.DataFrame:
-    """For up to four conditions with a clear response: its delay in seconds, and its course beside the model's.
+    """The delay and the course of up to four clear responses, to one condition or to all, beside the model's.
 
     Parameters
     ----------
@@ -37,21 +38,22 @@ def check_response(
     fixed = design.drop(columns=[*effects, *derivative_columns(effects, design.columns)]).to_numpy(float)
     kept = ~fixed[:, np.count_nonzero(fixed, axis=0) == 1].any(axis=1)
     model = _DelayedModel(design[effects].to_numpy(float), fixed, times, float(np.median(likelihood.autocorrelation)))
-    places = [effects.index(name) for name in conditions]
-    weights = np.vstack([model.score_weights(delay)[places] for delay in _CHOOSING_DELAYS]).astype(np.float32)
-    scores = (weights @ series).reshape(len(_CHOOSING_DELAYS), len(places), -1).max(axis=0)
+    sets = {name: [name] for name in conditions} | ({ALL_CONDITIONS: conditions} if conditions[1:] else {})
+    rows = np.array([np.isin(effects, members) for members in sets.values()], float)
+    weights = np.vstack([model.score_weights(rows, delay) for delay in _CHOOSING_DELAYS]).astype(np.float32)
+    scores = (weights @ series).reshape(len(_CHOOSING_DELAYS), len(rows), -1).max(axis=0)
     # A score's error is the fit's own, which knows each voxel's noise.
-    errors = np.sqrt(likelihood.covariance[[place * (place + 3) // 2 for place in places]])
-    scores /= errors
+    scores *= np.sqrt([likelihood.of_canonical(row).precision for row in rows])
     tables = []
-    for row in np.argsort(-np.sum(scores > _LEAST_SCORE, axis=1), kind="stable")[:_MOST_CONDITIONS]:
-        if not len(voxels := clearest_voxels(scores[row])):
+    for place in np.argsort(-np.sum(scores > _LEAST_SCORE, axis=1), kind="stable")[:_MOST_CONDITIONS]:
+        if not len(voxels := clearest_voxels(scores[place])):
             continue
+        name = list(sets)[place]
         mean = series[:, voxels].mean(axis=1, dtype=float)
         delay, delay_sd = model.delay_of(mean)
-        observed, modelled = model.adjusted(mean, places[row], delay)
-        course = _course(observed, modelled, times, kept, trials[trials["trial_type"] == conditions[row]])
-        tables.append(course.assign(condition=conditions[row], voxels=len(voxels), delay=delay, delay_sd=delay_sd))
+        observed, modelled = model.adjusted(mean, rows[place], delay)
+        course = _course(observed, modelled, times, kept, trials[trials["trial_type"].isin(sets[name])])
+        tables.append(course.assign(condition=name, voxels=len(voxels), delay=delay, delay_sd=delay_sd))
     return pd.concat(tables, ignore_index=True)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
 
 
@@ -82,9 +84,9 @@ class _DelayedModel:
         white = self._whitened(values)
         return white - self._basis @ (self._basis.T @ white)
 
-    def score_weights(self, delay: float) -> np.ndarray:
-        """``(K, T)`` that give the estimates at a delay, scaled to have the errors of those at none."""
-        weights, usual = (np.linalg.pinv(self._cleaned(self._at(shift))) for shift in (delay, 0.0))
+    def score_weights(self, rows: np.ndarray, delay: float) -> np.ndarray:
+        """``(Q, T)`` that give ``(Q, K)`` sums of effects at a delay, scaled to have the errors of those at none."""
+        weights, usual = (rows @ np.linalg.pinv(self._cleaned(self._at(shift))) for shift in (delay, 0.0))
         weights *= (np.linalg.norm(usual, axis=1) / np.maximum(np.linalg.norm(weights, axis=1), 1e-30))[:, None]
         return np.pad(weights, ((0, 0), (1, 0))) - self._correlation * np.pad(weights, ((0, 0), (0, 1)))
 
@@ -102,12 +104,12 @@ class _DelayedModel:
         variance = np.average((_DELAYS - mean) ** 2, weights=chances) + (_DELAYS[1] - _DELAYS[0]) ** 2 / 12
         return float(mean), float(np.sqrt(variance))
 
-    def adjusted(self, series: np.ndarray, place: int, delay: float) -> tuple[np.ndarray, np.ndarray]:
-        """The series less all else that is fitted at a delay, and one effect's fit to that with no delay."""
+    def adjusted(self, series: np.ndarray, chosen: np.ndarray, delay: float) -> tuple[np.ndarray, np.ndarray]:
+        """The series less all else that is fitted at a delay, and the ``(K,)`` chosen effects with no delay."""
         columns = np.hstack([self._at(delay), self._nuisance])
         coefficients = np.linalg.lstsq(columns, series)[0]
-        own = series - columns @ coefficients + columns[:, place] * coefficients[place]
-        return own, self._at(0.0)[:, place] * coefficients[place]
+        heights = chosen * coefficients[: len(chosen)]
+        return series - columns @ coefficients + self._at(delay) @ heights, self._at(0.0) @ heights
 
 
 def _course(

@@ -86,7 +86,9 @@ def estimate_trials(
     fixed = nuisance.to_numpy(float)
     kept = ~fixed[:, np.count_nonzero(fixed, axis=0) == 1].any(axis=1)
     timings = trials[["onset", "duration"]].to_numpy(float)[..., None]
-    columns = np.array([regressors(*timing, np.ones(1), times, "spm", kept=kept)[""] for timing in timings])
+    columns = np.array(
+        [regressors(onset, length, np.ones(1), times, "spm", kept=kept)[""] for onset, length in timings]
+    )
     is_seen = columns.reshape(len(trials), len(times)).any(axis=1)
     if not is_seen.any():
         raise InputError("No trial has a response within the run. Single trials need events that are convolved.")

@@ -28,6 +28,7 @@ def load_likelihood(path: Path | str) -> Likelihood:
             grid=MaskedGrid(stored["mask"], stored["affine"], int(stored["space_code"])),
             effects=tuple(stored["effects"].tolist()),
             degrees_of_freedom=int(stored["degrees_of_freedom"]),
+            basis=None,
             **{name: stored[name].astype(np.float32, copy=False) for name in _MAPS},
         )
         if "basis_effects" not in stored:

@@ -65,7 +65,8 @@ def init_first_level_wf(
         ``confounds_files``, ``repetition_times`` and ``start_times``. A confounds file or a start time may be ``None``.
 
         Its ``outputnode`` has ``likelihood_file``. For each run it has ``design_files``, ``design_summaries``,
-        ``bad_scans``, ``mean_files`` and ``run_likelihood_files``. For each contrast it has ``effect_files``,
+        ``bad_scans``, ``mean_files``, ``run_likelihood_files`` and ``extra_files`` (the check of the response, and any
+        single trials). For each contrast it has ``effect_files``,
         ``variance_files``, ``ppm_files``, ``contrast_files`` and ``contrast_summaries``, and the
         ``unshrunk_effect_files`` and ``unshrunk_variance_files`` that ``FitGroup`` takes.
     """
@@ -114,7 +115,8 @@ def init_first_level_wf(
     workflow.connect(
         [
             (inputnode, fit, [("bold_files", "bold_file"), ("mask_files", "mask_file")]),
-            (design, fit, [(field, field) for field in ("design_file", "censored")]),
+            (design, fit, [(field, field) for field in ("design_file", "censored", "trials_file", "summary")]),
+            (fit, outputnode, [("extra_files", "extra_files")]),
             (fit, pool, [("likelihood_file", "likelihood_files")]),
             (pool, maps, [("likelihood_file", "likelihood_file")]),
             (fit, maps, [("likelihood_file", "run_likelihood_files")]),

@@ -147,6 +147,15 @@ def test_confounds_wildcards_spikes_and_cosines(built):
     assert found.censored == [0, 9] and found.design.effects == ("trial_type.go",)
 
 
+def test_a_low_pass_filter_keeps_fast_signal_out_of_the_effects(built):
+    plain, filtered = (
+        built(["trial_type.go"], Options=given).design.matrix for given in ({}, {"LowPassFilterCutoffHz": 0.08})
+    )
+    fast = np.cos(np.pi * np.outer(np.arange(N_SCANS) + 0.5, np.arange(49, N_SCANS)) / N_SCANS)
+    assert np.abs(np.linalg.pinv(filtered) @ fast).max() < 1e-10 < 0.01 < np.abs(np.linalg.pinv(plain) @ fast).max()
+    assert np.linalg.lstsq(filtered, plain["trial_type.go"])[0][0] == pytest.approx(1)
+
+
 def test_a_finite_impulse_response_is_the_events_delayed(built):
     events = pd.DataFrame({"onset": [10.0, 100.0], "duration": 2.0, "trial_type": "go"})
     hrf = {"Variables": ["trial_type.go"], "Model": "fir", "Parameters": {"fir_delays": [0, 3]}}
@@ -171,6 +180,7 @@ def test_faulty_variables_are_named(built, x, steps, message):
         built(x, steps)
 
 
+BAND = {"LowPassFilterCutoffHz": 0.01, "HighPassFilterCutoffHz": 0.1}
 RUN = node("Run", ["a", "b"], ["run"])
 
 
@@ -180,7 +190,7 @@ RUN = node("Run", ["a", "b"], ["run"])
         ([RUN | {"Contrast": []}], {}, r"Nodes\[0\].Contrast' is unknown.*Did you mean 'Contrasts'"),
         ([RUN | {"Contrasts": [contrast("c", {"z": 1})]}], {}, "'z' is not in Model.X"),
         ([RUN | {"Contrasts": [contrast("c", {"a": [1, 0], "b": [0, 1]})]}], {}, "its Test must be F"),
-        ([node("Run", ["a"], [], model={"Options": {"LowPassFilterCutoffHz": 0.1}})], {}, "LowPass.* not implemented"),
+        ([node("Run", ["a"], [], model={"Options": BAND})], {}, "LowPass.* must be above"),
         ([node("Run", ["a"], [], model={"Software": {"bidsbayes": {"priro": "flat"}}})], {}, "Did you mean 'prior'"),
         ([node("Run", ["a"], [], model={"Software": {"bidsbays": {}}})], {}, "Did you mean 'bidsbayes'"),
         ([node("Run", ["a"], [], model={"HRF": {"Variables": ["a"], "Model": "afni"}})], {}, "'afni' is not impl"),

@@ -3,12 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bidsbayes.analyses.anatomy.plan import RawSubject, plan_raw
 from bidsbayes.analyses.configuration import ParticipantConfiguration
 from bidsbayes.analyses.dcm.plan import DcmPlan
-from bidsbayes.analyses.models import first_level_models, selection_of
+from bidsbayes.analyses.models import first_level_models, ppi_seed, selection_of
 from bidsbayes.analyses.subject.plan import StudyPlan, input_datasets, plan_fits
 from bidsbayes.analyses.subject.pools import analysable_runs
 from bidsbayes.compute.allocation import available_cores
@@ -141,6 +142,8 @@ class ParticipantLevel:
             dcm=self.dcm,
             n_processes=self.configuration.nprocs,
         )
+        if seed := ppi_seed(self.models[0], self.configuration):
+            plan = replace(plan, fits=tuple(replace(fit, ppi_seed=seed) for fit in plan.fits))
         if plan.fits and not self.faults and not any(fit.conditions for fit in plan.fits):
             self.configuration.refuse(_OF_MAPS, "for resting runs, which get no maps")
         planned = [run for fit in plan.fits for run in fit.runs]

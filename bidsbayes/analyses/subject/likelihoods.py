@@ -94,15 +94,19 @@ def fit_run_file(
 
     Its ``trials`` are needed for the check of the response, for single trials, and for a seed's interactions.
     """
+    if bool(model.ppi) != bool(trials and ppi_seed):
+        raise InputError("Psychophysiological interactions need the setting 'ppi', its region, and the run's trials.")
     matrix = load_design(design)
+    # A fit of several tasks names its effects itself, a seed's among them.
+    unseeded = [name for name in effects if name in matrix or not ppi_seed]
     run = read_percent_series(
-        bold, mask, censored, per_voxel=model.scaling == "voxel", rule=model.bad_scans, design=matrix, effects=effects
+        bold, mask, censored, per_voxel=model.scaling == "voxel", rule=model.bad_scans, design=matrix, effects=unseeded
     )
     with naming(bold):
-        matrix = censored_design(matrix, run.bad, effects, model.ar_order)
+        matrix = censored_design(matrix, run.bad, unseeded, model.ar_order)
         if trials and ppi_seed:
-            seeded = seeded_design(matrix, effects, trials, ppi_seed, run.grid, run.series)
-            matrix, effects = seeded.matrix, seeded.effects
+            seeded = seeded_design(matrix, unseeded, trials, ppi_seed, run.grid, run.series)
+            matrix, effects = seeded.matrix, seeded.effects if len(unseeded) == len(effects) else effects
         likelihood = fit_run(
             run.series, matrix, run.grid, effects=effects, ar_order=model.ar_order, seed=seed, n_threads=n_threads
         )

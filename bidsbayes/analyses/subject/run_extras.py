@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.glm import Design, with_ppi
 from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.glm.response_check import check_response
@@ -44,7 +44,7 @@ def seeded_design(
     effects: Sequence[str],
     trials: RunTrials,
     seed: RegionOfInterest,
-    grid: MaskedGrid,
+    grid: Domain,
     series: np.ndarray,
 ) -> Design:
     """The design with a seed's mean series, and its interaction with each condition."""
@@ -54,13 +54,16 @@ def seeded_design(
         raise InputError(
             f"the seed '{seed.name}' holds no voxel of the run's mask. Check that it is in the run's space."
         )
-    conditions = [name for name in effects if name in set(trials.table["trial_type"])]
-    return with_ppi(Design(design, tuple(effects)), series[:, inside].mean(axis=1, dtype=float), seed.name, conditions)
+    held = set(trials.table["trial_type"])
+    conditions = [name for name in design.columns if name in held]
+    whole = Design(design, tuple(dict.fromkeys([*effects, *conditions])))
+    seeded = with_ppi(whole, series[:, inside].mean(axis=1, dtype=float), seed.name, conditions)
+    return Design(seeded.matrix, (*effects, *seeded.effects[len(whole.effects) :]))
 
 
 def write_run_extras(
     series: np.ndarray,
-    grid: MaskedGrid,
+    grid: Domain,
     design: pd.DataFrame,
     likelihood: Likelihood,
     trials: RunTrials,
