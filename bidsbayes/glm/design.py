@@ -247,12 +247,14 @@ def assemble_design(
     optional = {name: column - column.mean() if np.ptp(column) > 0 else 0 * column for name, column in nuisance.items()}
     check_size(n_scans, len(effects) + len(optional) + len(fixed), len(effects), 0)
     candidates = [*fixed.items(), *optional.items()]
-    spanned = [candidates[index][0] for index in redundant_columns(np.column_stack([c for _, c in candidates]))]
-    if spanned:
+    redundant = set(redundant_columns(np.column_stack([column for _, column in candidates])))
+    if spanned := [candidates[index][0] for index in sorted(redundant)]:
         notes.append(f"These nuisance columns add nothing to the others, and are left out: {listing(spanned)}.")
     columns = dict(effects)
-    for name, column in [*optional.items(), *fixed.items()]:
-        if name not in spanned:
+    # By place and not by name, since a confound may be called "constant" too.
+    for index in [*range(len(fixed), len(candidates)), *range(len(fixed))]:
+        name, column = candidates[index]
+        if index not in redundant:
             while name in columns:
                 name = f"nuisance_{name}"
             columns[name] = column

@@ -35,7 +35,7 @@ def test_start_time_moves_the_scans():
     np.testing.assert_allclose(late[:-1], make_design(EVENTS, 100, 2, start_time=0).matrix["a"][1:])
 
 
-def test_derivatives_are_nuisance_and_unlike_their_condition():
+def test_derivatives_are_no_conditions_and_unlike_their_condition():
     design = make_design(EVENTS, 100, 2, hrf="dispersion")
     assert design.effects == ("a", "b")
     assert design.matrix[["a_derivative", "a_dispersion"]].corrwith(design.matrix["a"]).abs().max() < 0.3
@@ -46,3 +46,8 @@ def test_redundant_confounds_are_dropped_with_a_note():
     design = make_design(EVENTS, 100, 2, confounds=pd.DataFrame({"x": wobble, "twice": 2 * wobble, "still": 0.0}))
     assert "x" in design.matrix and "twice" not in design.matrix
     assert "twice, still" in design.notes[0]
+
+
+def test_a_confound_with_the_constants_name_does_not_remove_it():
+    design = make_design(EVENTS, 100, 2, confounds=pd.DataFrame({"constant": np.ones(100)}))
+    assert (design.matrix["constant"] == 1).all()
