@@ -11,6 +11,7 @@ from bidsbayes.compute.threads import blocks, serial_blas, thread_map
 from bidsbayes.geometry import Domain, Graph
 from bidsbayes.glm.basis import derivative_columns
 from bidsbayes.glm.estimability import check_design
+from bidsbayes.glm.fir import effect_weights, lagged_effects
 from bidsbayes.glm.likelihood import Likelihood, join_blocks
 from bidsbayes.glm.null_maps import sham_regressors
 from bidsbayes.inference import autoregression as ar
@@ -87,7 +88,11 @@ def fit_run(
         weighted = ar.apply_precision(filters, np.ascontiguousarray(basis, np.float32))
         estimator = np.linalg.solve(basis.T @ weighted, weighted.T)[-n_effects:].T @ to_effects.T
         noise = ar.autocorrelations(typical.astype(float), n_scans)[:, 0]
-        shams = sham_regressors(basis, estimator[:, : len(effects)], noise, np.random.default_rng(seed))
+        estimator = estimator[:, : len(effects)]
+        if lagged := lagged_effects(effects):
+            # What is mapped is the sum of several lags, whose noise is slower than that of each.
+            estimator = estimator @ np.transpose([effect_weights({name: 1}, effects) for name in lagged])
+        shams = sham_regressors(basis, estimator, noise, np.random.default_rng(seed))
         model = _RunModel(basis, to_effects, shams, ar_order)
         pieces = map(
             np.ascontiguousarray,
