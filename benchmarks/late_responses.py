@@ -46,6 +46,6 @@ def trial(run: RealRun, rng: np.random.Generator) -> list[dict[str, object]]:
 if __name__ == "__main__":
     for name in ("forrest-objects-preproc", "opennft-feedback"):
         real = RealRun.read(name)
-        repeats = int(sys.argv[1]) if sys.argv[1:] else 4
+        repeats = int(sys.argv[1]) if sys.argv[1:] else 3
         table = pd.DataFrame([row for seed in range(repeats) for row in trial(real, np.random.default_rng(seed))])
         show(name, table.groupby(["case", "hrf"], sort=False).sum().reset_index().to_dict("records"))
