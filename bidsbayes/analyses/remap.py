@@ -54,7 +54,9 @@ def run_remaps(configuration: PpmConfiguration, progress: Progress = logged_prog
 
 def _plan(configuration: PpmConfiguration, out_dir: Path) -> tuple[list[Remap], list[GroupPlan]]:
     require_results(out_dir)
-    is_of_subjects = configuration.level == "participant" or configuration.contrast or configuration.participant_label
+    is_of_subjects = (
+        configuration.level == "participant" or configuration.expressions or configuration.participant_label
+    )
     saved = [] if is_of_subjects else GroupFolder.all_in(out_dir)
     if configuration.level == "group" and not saved:
         raise NothingSelectedError(f"{out_dir} holds no group maps. Run the group level first.")
@@ -63,7 +65,7 @@ def _plan(configuration: PpmConfiguration, out_dir: Path) -> tuple[list[Remap], 
     for space in {fit.entities.get("space") for fit in fits}:
         check_regions(configuration.regions, space)
     changes = configuration.given(MapSettings)
-    remaps = plan_remaps(fits, configuration.contrast, changes)
+    remaps = plan_remaps(fits, configuration.expressions, changes)
     groups = plan_group_remaps(configuration, saved, changes | configuration.given(RegionSettings), needed=is_of_groups)
     configuration.check_draws(
         [*(settings for one in remaps for _, settings in one.contrasts), *map(settings_of, groups)]

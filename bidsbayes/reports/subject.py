@@ -1,6 +1,6 @@
 """One subject's report, made from saved results alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +35,12 @@ from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
 from bidsbayes.reports.faceless import faceless_underlay
-from bidsbayes.reports.methods import first_level_methods
+from bidsbayes.reports.methods import expression_of, first_level_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.peaks import peak_section
 from bidsbayes.reports.regional import region_section
+from bidsbayes.reports.responses import response_section
 from bidsbayes.reports.verdict import subject_verdict
 from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
 
@@ -87,7 +88,9 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
         )
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
-    methods = first_level_methods(record, list(summaries.values()))
+    methods = first_level_methods(
+        record, [*summaries.values(), *fit.contrasts("F").values()], has_basis=bool(likelihood.basis)
+    )
     return {
         "id": fit.stem,
         "title": ", ".join(f"{key} {value}" for key, value in fit.entities.items() if key != "sub"),
@@ -96,6 +99,7 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
         "evidence": evidence,
         "viewer": viewer_section(fit, contrasts + evidence, "%", viewer_bytes),
         "runs": runs,
+        "response": response_section(fit, record, has_basis=bool(likelihood.basis)),
         "notes": notes,
         "extras": paper_figures(fit, "%"),
         "noise": to_picture(plot_noise(slicer, likelihood)),
@@ -166,7 +170,7 @@ def contrast_section(
     return {
         "summary": summary,
         "id": f"{fit.stem}_contrast-{label}",
-        "expression": _expression(summary.Weights) or summary.Contrast,
+        "expression": expression_of(summary.Weights) or summary.Contrast,
         "picture": to_picture(figure),
         "slices": slices,
         "clusters": largest.to_dict("records"),
@@ -185,12 +189,3 @@ def evidence_sections(fit: ContrastsFolder[Any], slicer: Slicer) -> list[dict[st
         section = {"summary": summary, "picture": to_picture(figure), "peaks": peak_section(fit, label)}
         sections.append(section | {"id": f"{fit.stem}_contrast-{label}"})
     return sections
-
-
-def _expression(weights: Mapping[str, float]) -> str:
-    terms = [
-        f"{'+' if weight > 0 else '-'} {'' if abs(weight) == 1 else f'{abs(weight):.3g} '}{name}"
-        for name, weight in sorted(weights.items(), key=lambda item: item[1] < 0)
-        if abs(weight) > 1e-12
-    ]
-    return " ".join(terms).removeprefix("+ ")

@@ -6,6 +6,7 @@ from pathlib import Path
 from nipype import IdentityInterface, MapNode, Node, Workflow
 
 from bidsbayes.glm.estimates import Estimate
+from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.interfaces import BuildDesign, FitRun, MapContrast, PoolRuns
 from bidsbayes.statsmodel import StatsModel, flag_model
 from bidsbayes.statsmodel.modulators import ModulatorSds
@@ -29,6 +30,7 @@ def init_first_level_wf(
     tissue_files: Sequence[Path] = (),
     modulator_sds: ModulatorSds | None = None,
     run_effects: Sequence[Sequence[str]] | None = None,
+    ppi_seed: RegionOfInterest | None = None,
     omp_nthreads: int = 1,
     mem_gb: float = 2.0,
     name: str = "first_level_wf",
@@ -47,6 +49,8 @@ def init_first_level_wf(
         The threshold is for one sd of a modulator. The default is its sd over these runs' events.
     run_effects : sequence of sequence of str, optional
         The conditions of each run that are not nuisance. The default is all of them.
+    ppi_seed : RegionOfInterest, optional
+        The region that the model's setting ``ppi`` names.
     omp_nthreads : int
         The threads of each heavy node.
     mem_gb : float
@@ -61,7 +65,8 @@ def init_first_level_wf(
         ``confounds_files``, ``repetition_times`` and ``start_times``. A confounds file or a start time may be ``None``.
 
         Its ``outputnode`` has ``likelihood_file``. For each run it has ``design_files``, ``design_summaries``,
-        ``bad_scans``, ``mean_files`` and ``run_likelihood_files``. For each contrast it has ``effect_files``,
+        ``bad_scans``, ``mean_files``, ``run_likelihood_files`` and ``extra_files`` (the check of the response, and any
+        single trials). For each contrast it has ``effect_files``,
         ``variance_files``, ``ppm_files``, ``contrast_files`` and ``contrast_summaries``, and the
         ``unshrunk_effect_files`` and ``unshrunk_variance_files`` that ``FitGroup`` takes.
     """
@@ -78,6 +83,7 @@ def init_first_level_wf(
                 "design_summaries",
                 "bad_scans",
                 "mean_files",
+                "extra_files",
                 *_MAP_OUTPUTS.values(),
             ]
         ),
@@ -85,11 +91,12 @@ def init_first_level_wf(
     )
     fit = MapNode(
         FitRun(
-            settings=model.settings.model_dump(include={"scaling", "ar_order", "bad_scans"}),
+            settings=model.settings.model_dump(include={"scaling", "ar_order", "bad_scans", "single_trials", "ppi"}),
+            ppi_seed=str(ppi_seed or ""),
             seed=seed,
             num_threads=omp_nthreads,
         ),
-        iterfield=["bold_file", "mask_file", "design_file", "effects", "censored"],
+        iterfield=["bold_file", "mask_file", "design_file", "effects", "censored", "trials_file", "summary"],
         name="fit",
         **heavy,
     )
@@ -108,7 +115,8 @@ def init_first_level_wf(
     workflow.connect(
         [
             (inputnode, fit, [("bold_files", "bold_file"), ("mask_files", "mask_file")]),
-            (design, fit, [(field, field) for field in ("design_file", "censored")]),
+            (design, fit, [(field, field) for field in ("design_file", "censored", "trials_file", "summary")]),
+            (fit, outputnode, [("extra_files", "extra_files")]),
             (fit, pool, [("likelihood_file", "likelihood_files")]),
             (pool, maps, [("likelihood_file", "likelihood_file")]),
             (fit, maps, [("likelihood_file", "run_likelihood_files")]),

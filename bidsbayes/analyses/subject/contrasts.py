@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from bidsbayes.derivatives.records import MapSummary
 from bidsbayes.geometry import Domain
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import GlmFit
+from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.glm.estimates import Estimate
+from bidsbayes.glm.fir import effect_weights
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.inference.chains import Sampler
-from bidsbayes.inputs.contrasts import ContrastLike, contrast_weights
+from bidsbayes.inputs.contrasts import ContrastLike, Expression
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
@@ -42,32 +45,44 @@ class Contrast:
 
 def named_weights(contrast: ContrastLike, conditions: Sequence[str]) -> dict[str, float]:
     """The weights that are not zero, by condition."""
-    weights = contrast_weights(contrast, conditions)
+    weights = effect_weights(contrast, conditions)
     return {name: float(weight) for name, weight in zip(conditions, weights, strict=True) if weight}
 
 
+def estimate_of(expression: Expression, conditions: Sequence[str]) -> Estimate:
+    """A t contrast or an F contrast of all runs, on only the conditions that have a weight."""
+    if isinstance(expression, str):
+        return Estimate.of(named_weights(expression, conditions))
+    rows = independent_rows(np.array([effect_weights(row, conditions) for row in expression]))
+    used = rows.any(axis=0)
+    return Estimate(rows=rows[:, used].tolist(), conditions=tuple(compress(conditions, used)), test="F")
+
+
 def resolve_contrasts(
-    expressions: Mapping[str, str], conditions: Mapping[str, Sequence[str]]
-) -> tuple[list[dict[str, dict[str, float]]], list[str]]:
-    """For each fit, given its conditions, the weights of the expressions that it can estimate.
+    expressions: Mapping[str, Expression], conditions: Mapping[str, Sequence[str]]
+) -> tuple[list[dict[str, Estimate]], list[str]]:
+    """For each fit, given its conditions, the expressions that it can estimate.
 
     A fit that lacks a condition, as one of another task does, skips the contrast with a note. A contrast
     that no fit can estimate is an error.
     """
     everything = list(dict.fromkeys(name for names in conditions.values() for name in names))
-    resolved: list[dict[str, dict[str, float]]] = [{} for _ in conditions]
+    resolved: list[dict[str, Estimate]] = [{} for _ in conditions]
     notes = []
     for name, expression in expressions.items():
-        weights = named_weights(expression, everything)
+        estimate = estimate_of(expression, everything)
         for found, (fit, names) in zip(resolved, conditions.items(), strict=True):
-            if absent := [condition for condition in weights if condition not in names]:
+            if absent := [condition for condition in estimate.conditions if condition not in names]:
                 notes.append(f"{fit} has no condition '{absent[0]}', so it skips the contrast '{name}'.")
             else:
-                found[name] = weights
+                found[name] = estimate
         if not any(name in found for found in resolved):
+            flag, text = (
+                ("contrast", expression) if isinstance(expression, str) else ("f-contrast", "; ".join(expression))
+            )
             raise InputError(
                 f"No saved fit has all conditions of the contrast '{name}'. If they are of different tasks, give "
-                f"--contrast '{name}={expression}' to the participant level, which fits those together."
+                f"--{flag} '{name}={text}' to the participant level, which fits those together."
             )
     return resolved, notes
 
@@ -131,6 +146,9 @@ def map_contrast(
         save_places(files["places"], places)
     if places.mask is not None:
         summary["Mask"] = places.mask_name
+    if estimate.test == "F" and estimate.runs is None and not estimate.parts:
+        found = fit.any_effect(*estimate.weight_rows)
+        return files, write_evidence(found, settings, files.__getitem__).adding(**summary, **scaling)
     if estimate.test == "F":
         means, covariances = _moments(estimate, likelihood, runs, n_threads)
         largest_error = np.sqrt(np.einsum("nqq->nq", covariances).max(axis=1))
@@ -154,7 +172,7 @@ def _map_likelihood(
     estimate: Estimate, likelihood: Likelihood, runs: Sequence[Path], n_threads: int | None
 ) -> MapLikelihood:
     if estimate.is_plain:
-        return likelihood.of_contrast(contrast_weights(estimate.weights, likelihood.effects))
+        return likelihood.of_contrast(effect_weights(estimate.weights, likelihood.effects))
     means, covariances = _moments(estimate, likelihood, runs, n_threads)
     return MapLikelihood(means[:, 0], 1 / covariances[:, 0, 0], likelihood.null_maps)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from bidsbayes.analyses.anatomy.plan import RawSubject, plan_raw
 from bidsbayes.analyses.configuration import ParticipantConfiguration
 from bidsbayes.analyses.dcm.plan import DcmPlan
-from bidsbayes.analyses.models import first_level_models, selection_of
+from bidsbayes.analyses.models import first_level_models, ppi_seed, selection_of
 from bidsbayes.analyses.subject.plan import StudyPlan, input_datasets, plan_fits
 from bidsbayes.analyses.subject.pools import analysable_runs
 from bidsbayes.compute.allocation import available_cores
@@ -39,6 +39,11 @@ _OF_MAPS = (
     "effect_threshold",
     "probability",
     "hrf",
+    "f_contrast",
+    "factors",
+    "modulator",
+    "single_trials",
+    "ppi",
     "condition_column",
     "scaling",
     "ar_order",
@@ -113,7 +118,7 @@ class ParticipantLevel:
             configuration.bids_dir,
             self.selection,
             self.models,
-            configuration.contrast,
+            configuration.expressions,
             TemplateFiles.find(configuration.space, list(configuration.template)),
             self.faults,
             self.omitted,
@@ -137,7 +142,7 @@ class ParticipantLevel:
             self.faults,
             self.omitted,
             selection=self.selection,
-            expressions=self.configuration.contrast,
+            expressions=self.configuration.expressions,
             dcm=self.dcm,
             n_processes=self.configuration.nprocs,
         )
@@ -145,6 +150,8 @@ class ParticipantLevel:
         for space in {fit.entities.get("space") for fit in plan.fits}:
             check_regions(regions, space)
         plan = replace(plan, fits=tuple(replace(fit, regions=regions) for fit in plan.fits))
+        if seed := ppi_seed(self.models[0], self.configuration):
+            plan = replace(plan, fits=tuple(replace(fit, ppi_seed=seed) for fit in plan.fits))
         if plan.fits and not self.faults and not any(fit.conditions for fit in plan.fits):
             self.configuration.refuse(_OF_MAPS, "for resting runs, which get no maps")
         planned = [run for fit in plan.fits for run in fit.runs]

@@ -20,6 +20,7 @@ from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.derivatives.store import SavedResult, Stage
 from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.glm import VoxelClass
+from bidsbayes.glm.fir import clearest_curves, lagged_effects
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.displays import save_display
@@ -64,11 +65,13 @@ def publish_fit(
     mean_image: Path,
     designs: Sequence[Path],
     summaries: Sequence[Mapping[str, Any]],
+    extras: Sequence[Mapping[str, str]],
     contrasts: Sequence[MappedContrast],
 ) -> Path:
     """Save a fit in place of earlier ones of its runs. Returns its record."""
     fit = FitFolder(out_dir, plan.entities)
-    grid = load_likelihood(likelihood).grid
+    pooled = load_likelihood(likelihood)
+    grid = pooled.grid
     record = _fit_record(fit, plan, snapshot, summaries, n_voxels=grid.size)
     first = plan.runs[0].files
     mask = grid.mask_image()
@@ -79,10 +82,10 @@ def publish_fit(
         for run, design in zip(record.Runs, designs, strict=True):
             shutil.copyfile(design, stage(fit.run_file("design", run.Entities)))
         if len(record.Runs) > 1:
-            # The group level can then leave a run out. It has no use for null maps.
+            # The group level can then leave a run out. It needs null maps only to learn a response's shape.
             for target, path in zip(fit.run_likelihood_files(record), run_likelihoods, strict=True):
                 own = load_likelihood(path)
-                save_likelihood(stage(target), replace(own, null_maps=own.null_maps[:0]))
+                save_likelihood(stage(target), own if own.basis else replace(own, null_maps=own.null_maps[:0]))
         shutil.copyfile(likelihood, stage(fit.file("likelihood")))
         write_image(stage(fit.file("mask")), mask)
         write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
@@ -91,6 +94,10 @@ def publish_fit(
         if tissues is not None:
             write_image(stage(fit.file("tissues")), grid.image(tissues.T))
             write_json(stage(sidecar_of(fit.file("tissues"))), {"LabelMap": ["GM", "WM", "CSF"], **placement})
+        if not plan.across_tasks:
+            _stage_extras(stage, fit, record, extras)
+        if lagged_effects(pooled.effects):
+            write_table(stage(fit.file("curves")), clearest_curves(pooled))
         if labels := read_labels(plan.regions):
             stage_labels(stage, fit, labels)
         labels = labels or anatomical_labels(plan.entities.get("space"))
@@ -104,6 +111,20 @@ def publish_fit(
             excerpt = read_excerpt(planned, load_design(design), run.bad_scans.scans, grid, carpet, peaks)
             save_display(stage(fit.run_file("excerpt", run.Entities)), excerpt)
     return fit.record_file
+
+
+def _stage_extras(stage: Stage, fit: FitFolder, record: FitRecord, extras: Sequence[Mapping[str, str]]) -> None:
+    for run, files in zip(record.Runs, extras, strict=True):
+        for key, path in files.items():
+            shutil.copyfile(path, stage(fit.run_file(key, run.Entities)))
+        if "trial_estimates" in files:
+            sidecar = {
+                "Description": "Each trial's effect, by least squares separate, in the order of the table of this name",
+                "Units": "percent signal change",
+                "PercentOf": f"{record.Settings.scaling} mean",
+                "Sources": list(run.Sources),
+            }
+            write_json(stage(sidecar_of(fit.run_file("trial_estimates", run.Entities))), sidecar)
 
 
 def _fit_record(

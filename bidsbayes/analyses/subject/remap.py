@@ -11,6 +11,7 @@ from bidsbayes.analyses.subject.publish import MappedContrast, stage_contrast
 from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.derivatives.work import owner_of, work_folder
 from bidsbayes.glm.estimates import Estimate
+from bidsbayes.inputs.contrasts import Expression
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import MapSettings, RegionSettings
 from bidsbayes.io.likelihoods import load_likelihood
@@ -28,7 +29,9 @@ class Remap:
     contrasts: tuple[tuple[Contrast, MapSettings], ...]
 
 
-def plan_remaps(fits: Sequence[FitFolder], expressions: Mapping[str, str], changes: Mapping[str, Any]) -> list[Remap]:
+def plan_remaps(
+    fits: Sequence[FitFolder], expressions: Mapping[str, Expression], changes: Mapping[str, Any]
+) -> list[Remap]:
     """The given contrasts, or else every saved one. Settings not in ``changes`` stay as they were."""
     resolved, notes = resolve_contrasts(expressions, {fit.stem: fit.record().Conditions for fit in fits})
     for note in notes:
@@ -39,20 +42,17 @@ def plan_remaps(fits: Sequence[FitFolder], expressions: Mapping[str, str], chang
     return [remap for remap in remaps if remap.contrasts]
 
 
-def _plan_remap(fit: FitFolder, added: Mapping[str, dict[str, float]] | None, changes: Mapping[str, Any]) -> Remap:
+def _plan_remap(fit: FitFolder, added: Mapping[str, Estimate] | None, changes: Mapping[str, Any]) -> Remap:
     summaries = fit.contrasts(None)
     saved = {summary.Contrast: summary for summary in summaries.values()}
     labels = file_labels(added or (), taken={summary.Contrast: label for label, summary in summaries.items()})
-    if added is None:
-        estimates = {name: summary.estimate for name, summary in saved.items()}
-    else:
-        estimates = {name: Estimate.of(weights) for name, weights in added.items()}
+    estimates = {name: summary.estimate for name, summary in saved.items()} if added is None else added
     defaults = fit.record().Settings.maps
     contrasts = []
     for name, estimate in estimates.items():
         settings = defaults
         if earlier := saved.get(name):
-            if added and (earlier.Weights != added[name] or earlier.Estimate):
+            if added and not earlier.estimate.is_same_as(estimate):
                 raise InputError(f"{fit.stem} already has a contrast '{name}' with other weights. Use a new name.")
             settings = earlier.settings.maps
             if not earlier.names_its_ppm:
