@@ -265,7 +265,8 @@ def _map_table(configuration: GroupConfiguration) -> MapTable | None:
     """The table of other programs' maps, if one stands in the place of BIDS_DIR."""
     if not configuration.bids_dir.is_file():
         return None
-    unused = ["derivatives", "session_label", "task", "bids_filter_file", "dcm", "contrast", "visit_contrast", "max_fd"]
+    unused = ["derivatives", "session_label", "task", "bids_filter_file", "dcm", "max_fd"]
+    unused += ["contrast", "f_contrast", "visit_contrast"]
     configuration.refuse(unused, "with a table of maps")
     table = MapTable.read(configuration.bids_dir, configuration.space)
     if not table.space:
