@@ -53,6 +53,9 @@ def subject_verdict(sections: Mapping[str, Any]) -> Verdict:
         where = f" ({fit['title']})" if len(sections["fits"]) > 1 else ""
         _add_maps(verdict, fit, "%", where, minor=fit["record"].Conditions)
         _add_runs(verdict, fit["record"].Runs, where)
+        if (response := fit["response"]) and response.get("doubtful") and not response["has_basis"]:
+            mistimed = listing([row["condition"] for row in response["doubtful"]], 4)
+            verdict.doubts.append(f"The response does not come when the model expects it{where}: {mistimed}.")
     for comparison in sections["comparisons"]:
         verdict.findings.append(_best_model("Which model?", comparison["models"]))
     for dcm in sections["dcms"]:

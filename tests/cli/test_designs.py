@@ -84,7 +84,8 @@ def test_a_modulator_single_trials_and_the_check_of_the_response(tmp_path):
 def test_a_late_response_is_warned_of_and_a_basis_set_mends_it(tmp_path, unrendered):
     study = study_of(tmp_path, np.outer(course(4 * IS_A, 2.0), np.arange(GRID.size) < 16))
     study.participant()
-    assert "2.0 s late for a" in one(study.out, "*.html").read_text()
+    page = one(study.out, "*.html").read_text()
+    assert "2.0 s late for a" in page and "<li>The response does not come when the model expects it: a" in page
     assert study.effect("*unshrunk_contrast-a") < 0.8
     study.participant(hrf="derivative")
     page = one(study.out, "*.html").read_text()
