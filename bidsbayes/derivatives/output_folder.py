@@ -50,6 +50,9 @@ _NOT_YET_BIDS = (
     "*_volumes.tsv",
     "*_model-*",
     "*_timeseries.*",
+    "*_response.tsv",
+    "*_curves.tsv",
+    "*_betaseries.*",
     *(f"*_{output.ending}" for output in outputs.DCM.values() if not output.of_run),
 )
 _PAGE_SEAL = re.compile(r"<!-- bidsbayes ([0-9a-f]{64}) -->\n\Z")
