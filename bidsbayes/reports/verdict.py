@@ -149,7 +149,8 @@ def _add_runs(verdict: Verdict, runs: Sequence[FittedRun], where: str) -> None:
             verdict.doubts.append(f"{run.CensoredScans} of the {run.Scans} scans of {run.name} were censored.")
         if run.bad_scans:
             verdict.doubts.append(f"{run.name} has {_some(len(run.bad_scans.scans), 'bad scan')}, now censored.")
-        if alike := [name for name, known in run.Conditions.items() if known["VarianceInflation"] > MOST_INFLATION]:
+        inflations = {name: known["VarianceInflation"] or 0 for name, known in run.Conditions.items()}
+        if alike := [name for name, inflation in inflations.items() if inflation > MOST_INFLATION]:
             verdict.doubts.append(f"The design of {run.name} can hardly tell apart: {listing(alike, 4)}.")
     means = [run.MeanFramewiseDisplacement for run in runs if run.MeanFramewiseDisplacement is not None]
     motion = f"Mean displacement is {sum(means) / len(means):.2f} mm" if means else "Motion is not known"
