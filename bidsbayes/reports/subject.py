@@ -75,7 +75,7 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
     contrasts = [contrast_section(fit, slicer, label, summary) for label, summary in summaries.items()]
     evidence = evidence_sections(fit, slicer)
     changes = {summary.Contrast: summary.StrengthChanges for summary in summaries.values() if summary.StrengthChanges}
-    runs = []
+    runs: list[dict[str, Any]] = []
     notes: dict[str, list[str]] = {}
     for run in record.Runs:
         name = stem_of({key: value for key, value in run.Entities.items() if fit.entities.get(key) != value}) or "run"
