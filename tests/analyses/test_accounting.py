@@ -1,5 +1,6 @@
 """Every subject, run and contrast is fitted once, or is left out with its reason."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from bare_study import SPACE, events_of, save
@@ -169,3 +170,27 @@ def test_other_programs_maps_of_the_same_scans_count_once(bare, used, others):
     names = [path.name.partition("_contrast")[0] for saved in found for path, _ in saved.maps["c"]]
     assert names == [f"sub-1_{part}".strip("_") for part in used]
     assert sum(len(saved.left_out) for saved in found) == len(others)
+
+
+def test_a_raw_studys_singular_task_stops_no_other(bare):
+    from bidsbayes.analyses.configuration import ParticipantConfiguration
+    from bidsbayes.analyses.subject.level import ParticipantLevel
+
+    for name in ("sub-1_task-good", "sub-1_task-bad_run-1", "sub-1_task-bad_run-2"):
+        bare.acquire(name)
+    make_singular(bare, "sub-1_task-bad_run-2")
+    level = ParticipantLevel(ParticipantConfiguration(bids_dir=bare.raw, out_dir=bare.out))
+    (subject,) = level.raw_subjects()
+    assert [run.entities["task"] for run in subject.runs] == ["good"]
+    assert len(level.omitted) == 2 and "singular" in str(level.faults["1"][0])
+
+
+def test_a_small_task_stops_no_selection_of_models(bare):
+    rng = np.random.default_rng(0)
+    for name in ("sub-1_task-main", "sub-2_task-main", "sub-3_task-main", "sub-1_task-pilot"):
+        for model in "xy":
+            ending = f"model-{model}_stat-logEvidence_statmap.nii.gz"
+            save(bare.file(bare.prepared, name, ending), rng.normal(size=(3, 3, 3)))
+    assert bare.call(bare.prepared, bare.out, "group", "--nprocs=1")[0] == 0
+    page = (bare.out / "group.html").read_text()
+    assert "main, which model?" in page and "task-pilot" in page
