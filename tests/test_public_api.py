@@ -10,6 +10,7 @@ import pytest
 from helpers import box, random_design
 
 from bidsbayes.anat import Segmentation, Template, segment
+from bidsbayes.anat.coverage import Coverage
 from bidsbayes.anat.head_model import HeadModel
 from bidsbayes.anat.mixture import Mixture
 from bidsbayes.anat.volume import Volume
@@ -94,7 +95,7 @@ def test_every_result_prints_as_one_short_line(from_paths):
     rng, volume = np.random.default_rng(0), Volume(np.ones((6, 6, 6, 3)), GRID.affine)
     design = random_design(rng)
     mixture = Mixture(np.ones((3, 1)), np.ones((3, 1, 1)), np.ones(3), np.ones(6))
-    head = HeadModel(Warp(np.eye(4), volume), volume, mixture, 0.9, True)
+    head = HeadModel(Warp(np.eye(4), volume), volume, mixture, 0.9, True, Coverage(1200, 0, 0), ())
     others = [
         fit.any_effect("a", "b"),
         fit.evidence,

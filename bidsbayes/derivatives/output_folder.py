@@ -28,6 +28,9 @@ logger = logging.getLogger(__name__)
 
 ANALYSES = "analyses"
 _NOT_YET_BIDS = (
+    "*_response.tsv",
+    "*_curves.tsv",
+    "*_betaseries.*",
     "*.html",
     "/group",
     "/models",
