@@ -99,6 +99,7 @@ def test_every_result_prints_as_one_short_line(from_paths):
     others = [
         fit.any_effect("a", "b"),
         fit.evidence,
+        *fit.bad_scans,
         fit_single_trials(GRID.series_image(rng.normal(size=(40, GRID.size)), 2), ONE_TRIAL, 2),
         maps.grid.graph,
         dataclasses.replace(fit, ppm="gaussian").contrast("a"),
