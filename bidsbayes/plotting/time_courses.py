@@ -9,7 +9,8 @@ from nibabel.spatialimages import SpatialImage
 from numpy.typing import ArrayLike
 
 from bidsbayes.geometry import MaskedGrid
-from bidsbayes.glm.design import DERIVATIVES, Design
+from bidsbayes.glm.basis import DERIVATIVES
+from bidsbayes.glm.design import Design
 from bidsbayes.glm.series import check_bold_shape, masked_series
 from bidsbayes.glm.time_course import adjusted_and_fitted
 from bidsbayes.inputs.errors import InputError, UsageError

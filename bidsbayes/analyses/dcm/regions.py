@@ -13,7 +13,7 @@ from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.bad_scans import BadScans, with_censoring
-from bidsbayes.glm.design import DERIVATIVES
+from bidsbayes.glm.basis import DERIVATIVES
 from bidsbayes.inputs.choices import BadScanRule
 from bidsbayes.inputs.dcm_file import Region
 from bidsbayes.inputs.errors import InputError, naming
