@@ -17,11 +17,11 @@ from scipy.stats import invwishart
 
 from bidsbayes.anat import segment
 from bidsbayes.dcm import DcmFit, Network, fit_dcm, fit_evoked, fit_peb, simulate, simulate_evoked
-from bidsbayes.dcm.evoked_model import EvokedModel
-from bidsbayes.dcm.fmri import AR_ORDER
-from bidsbayes.dcm.parameters import fmri_parameters, fmri_prior
+from bidsbayes.dcm.families.bold.family import AR_ORDER
+from bidsbayes.dcm.families.bold.parameters import fmri_parameters, fmri_prior
+from bidsbayes.dcm.families.evoked.forward import EvokedModel
+from bidsbayes.dcm.families.spectral.family import SpectralModel
 from bidsbayes.dcm.runs import make_runs
-from bidsbayes.dcm.spectral import SpectralModel
 from bidsbayes.glm import fit_glm, make_design
 from bidsbayes.group import fit_group
 from bidsbayes.group.regional_gibbs import NOISE_SHAPE, RegionalData, sample_regions

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.dcm import DcmFit, load_models
-from bidsbayes.dcm.parameters import fmri_parameters
+from bidsbayes.dcm.families.bold.parameters import fmri_parameters
 from bidsbayes.glm import make_design
 from bidsbayes.inference import Gaussian
 from bidsbayes.io.images import write_image

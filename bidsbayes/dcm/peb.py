@@ -15,7 +15,7 @@ from bidsbayes.dcm.fit import DcmFit, check_conventions, parameter_table
 from bidsbayes.dcm.network import Parameter
 from bidsbayes.dcm.pooling import Group, pool, pool_with_refits
 from bidsbayes.dcm.refit import Session
-from bidsbayes.dcm.spm_peb import spm_hierarchy
+from bidsbayes.dcm.spm.peb import spm_hierarchy
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.covariates import check_covariates, check_within_sites, site_members
 from bidsbayes.inference.hierarchy import Hierarchy

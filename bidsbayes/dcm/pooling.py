@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import helmert
 
 from bidsbayes.compute.threads import thread_map
+from bidsbayes.dcm.families.spectral.family import SPECTRAL_FIELDS
 from bidsbayes.dcm.network import Parameter
 from bidsbayes.dcm.refit import Session, refit_person
-from bidsbayes.dcm.spectral import SPECTRAL_FIELDS
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.hierarchy import Hierarchy, Likelihoods, learn_hierarchy
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from bidsbayes.dcm.families.bold.family import task_problem
+from bidsbayes.dcm.families.spectral.family import rest_problem
 from bidsbayes.dcm.fit import DcmFit
-from bidsbayes.dcm.fmri import task_problem
 from bidsbayes.dcm.network import Parameter
 from bidsbayes.dcm.problem import Problem
-from bidsbayes.dcm.spectral import rest_problem
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import DampedSearch, LaplaceFit, variational_laplace
 from bidsbayes.inference.mixtures import as_if_from_gaussian_data

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from bidsbayes.dcm.fmri import ForwardModel, as_network
+from bidsbayes.dcm.families.bold.family import ForwardModel, as_network
+from bidsbayes.dcm.families.bold.parameters import Layout
 from bidsbayes.dcm.network import Network
-from bidsbayes.dcm.parameters import Layout
 from bidsbayes.dcm.runs import make_runs
 from bidsbayes.inputs.errors import InputError, suggest
 

@@ -17,7 +17,7 @@ from scipy.sparse import issparse
 
 from bidsbayes.dcm import DcmFit, Network
 from bidsbayes.dcm.fit import explained_percent
-from bidsbayes.dcm.spm_search import SpmOptions
+from bidsbayes.dcm.spm.search import SpmOptions
 from bidsbayes.inference import Gaussian, kl_divergence
 from bidsbayes.inputs.choices import Conventions
 from bidsbayes.inputs.errors import InputError, listing, naming

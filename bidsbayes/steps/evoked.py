@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsbayes.dcm import DcmFit, EvokedData, Network
-from bidsbayes.dcm.evoked import fit_evoked_together
+from bidsbayes.dcm.families.evoked.fitting import fit_evoked_together
 from bidsbayes.dcm.model_space import models_of
 from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import naming

@@ -11,9 +11,9 @@ import pytest
 
 from bidsbayes.cli.dcm import main
 from bidsbayes.dcm import Network, fit_evoked, fit_peb, load_models, reduce_fit, simulate_evoked
-from bidsbayes.dcm.evoked_ascent import EvokedLandscape
-from bidsbayes.dcm.evoked_model import EvokedModel
-from bidsbayes.dcm.neural_mass import Circuit, potentials
+from bidsbayes.dcm.families.evoked.ascent import EvokedLandscape
+from bidsbayes.dcm.families.evoked.forward import EvokedModel
+from bidsbayes.dcm.families.evoked.neural_mass import Circuit, potentials
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import finite_differences
 from bidsbayes.inference.mixtures import Mixture

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bidsbayes.dcm import Network, compare_fits, fit_dcm, reduce_fit, simulate, simulate_rest
-from bidsbayes.dcm.whittle import WhittleNoise
+from bidsbayes.dcm.families.spectral.whittle import WhittleNoise
 from bidsbayes.inputs.errors import UsageError
 from bidsbayes.io.dcm_fits import load_fits, save_fits
 

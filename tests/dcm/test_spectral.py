@@ -8,8 +8,8 @@ from scipy.signal import butter, sosfiltfilt
 
 from bidsbayes.dcm import Network, fit_dcm, simulate, simulate_rest
 from bidsbayes.dcm.balloon import Scanner
-from bidsbayes.dcm.parameters import Layout
-from bidsbayes.dcm.transfer import transfer
+from bidsbayes.dcm.families.bold.parameters import Layout
+from bidsbayes.dcm.families.spectral.transfer import transfer
 from bidsbayes.inputs.errors import InputError
 
 FULL = Network("full", ("a", "b", "c"), tuple(permutations("abc", 2)))

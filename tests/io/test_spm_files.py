@@ -5,7 +5,7 @@ from scipy.io import savemat
 
 from bidsbayes.cli.dcm import main
 from bidsbayes.dcm import Network, fit_dcm, simulate
-from bidsbayes.dcm.spm_search import SpmOptions
+from bidsbayes.dcm.spm.search import SpmOptions
 from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.spm_files import read_dcm, read_fit

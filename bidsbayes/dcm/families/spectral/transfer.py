@@ -3,7 +3,7 @@
 import numpy as np
 
 from bidsbayes.dcm.balloon import Scanner, linearised_balloon
-from bidsbayes.dcm.parameters import DRIVE_UNIT_HZ, Matrices, coupling_rates
+from bidsbayes.dcm.families.bold.parameters import DRIVE_UNIT_HZ, Matrices, coupling_rates
 
 Array = np.ndarray
 

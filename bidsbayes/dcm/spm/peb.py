@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bidsbayes.dcm.spm_search import flow_step
+from bidsbayes.dcm.spm.search import flow_step
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.hierarchy import Hierarchy, Likelihoods
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from bidsbayes.dcm.families.evoked.neural_mass import Circuit, potentials
 from bidsbayes.dcm.network import Network, Parameter
-from bidsbayes.dcm.neural_mass import Circuit, potentials
 from bidsbayes.inference import Gaussian
 from bidsbayes.inputs.errors import InputError, suggest
 

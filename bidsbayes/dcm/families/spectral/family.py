@@ -7,14 +7,14 @@ from hashlib import sha256
 import numpy as np
 
 from bidsbayes.dcm.balloon import Scanner
+from bidsbayes.dcm.families.bold.parameters import Layout, fmri_prior
+from bidsbayes.dcm.families.spectral.periodograms import Periodograms
+from bidsbayes.dcm.families.spectral.transfer import transfer
+from bidsbayes.dcm.families.spectral.whittle import WhittleNoise, widened
 from bidsbayes.dcm.fit import DcmFit, explained_percent
 from bidsbayes.dcm.network import Network, Parameter
-from bidsbayes.dcm.parameters import Layout, fmri_prior
-from bidsbayes.dcm.periodograms import Periodograms
 from bidsbayes.dcm.problem import Problem
 from bidsbayes.dcm.runs import Recording, Run, data_digest
-from bidsbayes.dcm.transfer import transfer
-from bidsbayes.dcm.whittle import WhittleNoise, widened
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inference.laplace import LaplaceFit, variational_laplace

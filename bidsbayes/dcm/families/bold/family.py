@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.compute.threads import serial_blas
-from bidsbayes.dcm import spectral, spm, spm_spectral
+from bidsbayes.dcm.families.bold.integration import Timeline, integrate
+from bidsbayes.dcm.families.bold.parameters import Layout, fmri_parameters, fmri_prior
+from bidsbayes.dcm.families.bold.search import highest_peak
+from bidsbayes.dcm.families.spectral import family as spectral
 from bidsbayes.dcm.fit import DcmFit, check_conventions, explained_percent
 from bidsbayes.dcm.inputs import IMPULSE_SECONDS, event_times, exact_inputs, is_events
-from bidsbayes.dcm.integration import Timeline, integrate
 from bidsbayes.dcm.network import Network, Parameter
-from bidsbayes.dcm.parameters import Layout, fmri_parameters, fmri_prior
-from bidsbayes.dcm.peaks import highest_peak
 from bidsbayes.dcm.problem import Problem
 from bidsbayes.dcm.runs import Recording, Run, data_digest, make_runs, require_signal, without_confounds
-from bidsbayes.dcm.spm_search import SpmOptions
+from bidsbayes.dcm.spm import bold as spm
+from bidsbayes.dcm.spm import spectral as spm_spectral
+from bidsbayes.dcm.spm.search import SpmOptions
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inference.laplace import LaplaceFit
 from bidsbayes.inference.sampled import sample_posterior

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from bidsbayes.compute.lanes import WIDTH
-from bidsbayes.dcm.evoked_model import EvokedModel
+from bidsbayes.dcm.families.evoked.forward import EvokedModel
 from bidsbayes.inference.peaks import Place
 
 Array = np.ndarray

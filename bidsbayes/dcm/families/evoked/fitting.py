@@ -9,8 +9,8 @@ from scipy.linalg import helmert, toeplitz
 from scipy.special import logsumexp, softmax
 
 from bidsbayes.compute.threads import serial_blas
-from bidsbayes.dcm.evoked_ascent import DIFFERENCE_STEP, EvokedLandscape
-from bidsbayes.dcm.evoked_model import EvokedModel
+from bidsbayes.dcm.families.evoked.ascent import DIFFERENCE_STEP, EvokedLandscape
+from bidsbayes.dcm.families.evoked.forward import EvokedModel
 from bidsbayes.dcm.fit import DcmFit
 from bidsbayes.dcm.network import Network
 from bidsbayes.inference import Gaussian

@@ -13,12 +13,12 @@ from scipy.linalg import block_diag, expm
 from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.threads import blocks
 from bidsbayes.dcm.balloon import Scanner, linearised_balloon
+from bidsbayes.dcm.families.bold.parameters import Layout, coupling_rates, fmri_prior
 from bidsbayes.dcm.fit import DcmFit
 from bidsbayes.dcm.inputs import event_times, is_events, sampled_values
 from bidsbayes.dcm.network import Network
-from bidsbayes.dcm.parameters import Layout, coupling_rates, fmri_prior
 from bidsbayes.dcm.runs import Run, data_digest, without_confounds
-from bidsbayes.dcm.spm_search import SpmOptions, SpmSearch
+from bidsbayes.dcm.spm.search import SpmOptions, SpmSearch
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import finite_differences, variational_laplace
 from bidsbayes.inputs.errors import InputError

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from bidsbayes.dcm.balloon import Scanner
+from bidsbayes.dcm.families.bold.parameters import Layout, fmri_prior
+from bidsbayes.dcm.families.spectral.family import spectral_fit
+from bidsbayes.dcm.families.spectral.transfer import transfer
 from bidsbayes.dcm.fit import DcmFit
 from bidsbayes.dcm.network import Network, Parameter
-from bidsbayes.dcm.parameters import Layout, fmri_prior
 from bidsbayes.dcm.runs import Run, without_confounds
-from bidsbayes.dcm.spectral import spectral_fit
-from bidsbayes.dcm.spm import MAX_REGIONS, STEP
-from bidsbayes.dcm.spm_search import SpmOptions, SpmSearch
-from bidsbayes.dcm.transfer import transfer
+from bidsbayes.dcm.spm.bold import MAX_REGIONS, STEP
+from bidsbayes.dcm.spm.search import SpmOptions, SpmSearch
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import finite_differences, variational_laplace
 from bidsbayes.inputs.errors import InputError

@@ -13,8 +13,8 @@ import numpy as np
 from bidsbayes.compute.jit import inlined, kernel
 from bidsbayes.compute.lanes import WIDTH, exp, load, store
 from bidsbayes.dcm.balloon import AUTOREGULATION, DECAY, EXTRACTION, TRANSIT_SECONDS
+from bidsbayes.dcm.families.bold.parameters import SELF_INHIBITION_HZ, Matrices
 from bidsbayes.dcm.inputs import Inputs
-from bidsbayes.dcm.parameters import SELF_INHIBITION_HZ, Matrices
 
 Array = np.ndarray
 

@@ -1,0 +1,1 @@
+"""DCM for task fMRI."""

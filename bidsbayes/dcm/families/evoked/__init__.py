@@ -1,0 +1,1 @@
+"""DCM for evoked responses in EEG and MEG."""

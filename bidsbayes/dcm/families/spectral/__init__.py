@@ -1,0 +1,1 @@
+"""DCM for the cross-spectra of resting fMRI."""

@@ -1,0 +1,1 @@
+"""What `conventions="spm"` selects, for checking published results."""
