@@ -1,6 +1,6 @@
-"""PEB from simulated series: group means that are truly zero, and the laterality study's power.
+"""PEB from series: group means that are truly zero, the laterality study's power, and a real resting study.
 
-Usage: python dcm_peb.py [nulls | power | real]
+Usage: python dcm_peb.py [nulls | power | real | abide]
 """
 
 import sys
@@ -20,20 +20,16 @@ from bidsbayes.compute.threads import serial_blas
 from bidsbayes.dcm import DcmFit, Network, fit_dcm, fit_peb, load_models, simulate, simulate_rest
 from bidsbayes.inputs.errors import InputError
 
-FOLDER, SUBJECTS, FIRST_SEED = DATA / "dcm-fmri" / "peb", 60, 1000
+FOLDER = DATA / "dcm-fmri" / "peb"
+SUBJECTS = 60
+FIRST_SEED = 1000
 (LATERALITY,) = load_models(Path(__file__).parents[1] / "dcm/laterality/models.toml").values()
-STORED, EVENTS = dict(np.load(FOLDER / "subjects.npz")), pd.read_table(FOLDER / "events.tsv")
-COVARIATES, PUBLISHED = pd.read_table(FOLDER / "design_matrix.tsv").iloc[:, 1:], "B[rdF<-rdF,Words]"
-PAIR = Network(
-    "pair",
-    ("X", "Y"),
-    (("X", "Y"), ("Y", "X")),
-    (("blocks", "X"),),
-    (("a", "X", "X"), ("b", "X", "X")),
-    centre_inputs=True,
-    conditions={"blocks": ("a", "b")},
-)
-BLOCKS = pd.DataFrame({"onset": 10 + 36 * np.arange(10), "duration": 18, "trial_type": [*"ab"] * 5})
+STORED = dict(np.load(FOLDER / "subjects.npz"))
+EVENTS = pd.read_table(FOLDER / "events.tsv")
+COVARIATES = pd.read_table(FOLDER / "design_matrix.tsv").iloc[:, 1:]
+PUBLISHED = "B[rdF<-rdF,Words]"
+(PAIR,) = load_models(Path(__file__).parent / "two_regions/pair.toml").values()
+BLOCKS = pd.read_table(Path(__file__).parent / "two_regions/events.tsv")
 REST = Network("rest", tuple("abc"), tuple(permutations("abc", 2)))
 BETWEEN_SUBJECT_SD = {"A": 0.08, "B": 0.4, "C": 0.12}
 
@@ -50,6 +46,13 @@ def pair(_: int, truth: Mapping[str, float], seed: int) -> DcmFit:
 def rest(_: int, truth: Mapping[str, float], seed: int) -> DcmFit:
     """Three regions and 200 scans."""
     return fit_dcm(REST, simulate_rest(REST, truth, tr=2, n_scans=200, seed=seed), tr=2)
+
+
+def uneven_rest(_: int, truth: Mapping[str, float], seed: int) -> DcmFit:
+    """The same, with noise whose log sd varies by 0.3 between subjects, and by 0.25 more between regions."""
+    rng = np.random.default_rng([seed, 1])
+    noise_sd = 0.2 * np.exp(rng.normal(0, 0.3) + rng.normal(0, 0.25, 3))
+    return fit_dcm(REST, simulate_rest(REST, truth, tr=2, n_scans=200, noise_sd=noise_sd, seed=seed), tr=2)
 
 
 def events_of(number: int) -> pd.DataFrame:
@@ -78,7 +81,8 @@ def laterality(number: int, truth: Mapping[str, float], seed: int) -> DcmFit:
 
 def study(subject: Subject, means: pd.DataFrame, sds: pd.Series, seed: int) -> list[DcmFit]:
     """Fits of subjects about their rows of ``means``. One whose network is unstable is drawn again."""
-    rng, fits = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    fits = []
     while (number := len(fits)) < len(means):
         truth = means.iloc[number] + sds * rng.normal(size=len(sds))
         with suppress(InputError):
@@ -108,13 +112,16 @@ NULL_CASES = [
     )
     for differ in (False, True)
 ]
+NULL_CASES.append(replace(NULL_CASES[5], name="rest, a chain, uneven noise", subject=uneven_rest))
 
 
 def nulls(case: NullCase) -> Iterator[dict[str, object]]:
     """Bias is each null mean's average over studies, in posterior sds; its size is then averaged over parameters."""
     sds = pd.Series({p.name: case.differ * BETWEEN_SUBJECT_SD[p.field] for p in case.model.couplings})
     means = pd.DataFrame([{name: case.truth.get(name, 0.0) for name in sds.index}] * SUBJECTS)
-    fields, tables, costs = sorted({p.field for p in case.model.couplings}), [], np.zeros(2)
+    fields = sorted({p.field for p in case.model.couplings})
+    tables = []
+    costs = np.zeros(2)
     for seed in range(FIRST_SEED, FIRST_SEED + case.studies):
         start = time.process_time()
         fits = study(case.subject, means, sds, seed)
@@ -144,7 +151,8 @@ def power(studies: int = 6) -> Iterator[dict[str, object]]:
     """Subjects have the real group's means and spread, and LI changes the published parameter alone."""
     fits = [*map(real, range(SUBJECTS))]
     group = fit_peb(fits, fields=sorted({p.field for p in fits[0].free_parameters}), n_threads=1)
-    usual, sds = group.parameters.set_index("parameter")["mean"], group.between_subject_sd.iloc[0]
+    usual = group.parameters.set_index("parameter")["mean"]
+    sds = group.between_subject_sd.iloc[0]
     for effect in (0, 0.8, 2.4):
         means = pd.DataFrame([usual] * SUBJECTS).reset_index(drop=True)
         means[PUBLISHED] += effect * COVARIATES["LI"]
@@ -172,11 +180,64 @@ def real_study() -> list[dict[str, object]]:
     return shown[["covariate", "parameter", "mean", "sd", "probability"]].to_dict("records")
 
 
+def abide_fits() -> pd.DataFrame:
+    """Each person's row with a ``fit`` of four regions of the default network. One has a flat region, and is left out."""
+    folder = DATA / "group-timeseries" / "abide"
+    people = pd.read_table(folder / "participants.tsv").query("flat_regions == 0")
+    series = pd.concat(map(pd.read_table, folder.glob("site-*"))).groupby("participant_id")
+    regions = ("PCC", "mPFC", "lIPC", "rIPC")
+    model = Network("default", regions, tuple(permutations(regions, 2)))
+    return people.assign(
+        fit=[
+            fit_dcm(model, series.get_group(person.participant_id), tr=person.repetition_time, field_strength=3)
+            for person in people.itertuples()
+        ]
+    )
+
+
+def abide(shuffles: int = 10) -> None:
+    """Two random halves, and random sevenths with their diagnoses shuffled."""
+    start = time.process_time()
+    people = abide_fits()
+    first_fit = (time.process_time() - start) / len(people)
+    rng = np.random.default_rng(FIRST_SEED)
+
+    def pooled(chosen: np.ndarray, shuffle: bool) -> pd.DataFrame:
+        own = people.iloc[chosen]
+        autism = own["group"].eq("autism").to_numpy(float)
+        design = pd.DataFrame({"autism": rng.permutation(autism) if shuffle else autism})
+        start = time.process_time()
+        peb = fit_peb(list(own["fit"]), design, "A", sites=list(own["site"]), n_threads=1)
+        cost = (time.process_time() - start) / len(own) / first_fit
+        return peb.parameters.assign(converged=peb.converged, cost=cost)
+
+    halves = [pooled(half, False) for half in np.array_split(rng.permutation(len(people)), 2)]
+    one, other = (half.query("covariate == 'mean'") for half in halves)
+    between = one["source"] != one["target"]
+    agreement = {
+        "correlation": one["mean"].corr(other["mean"]),
+        "between regions": one["mean"][between].corr(other["mean"][between]),
+        "rms difference in sds": np.sqrt(
+            np.mean((one["mean"] - other["mean"]) ** 2 / (one["sd"] ** 2 + other["sd"] ** 2))
+        ),
+    }
+    show("ABIDE, mean couplings of two halves", [agreement | pd.concat(halves)[["converged", "cost"]].mean().to_dict()])
+    tables = [pooled(rng.permutation(len(people))[::7], True) for _ in range(shuffles)]
+    null = pd.concat(tables).query("covariate == 'autism'")
+    errors = {
+        "past 0.95": np.mean(null["probability"] > 0.95),
+        "90% coverage": np.mean((null["lower"] < 0) & (null["upper"] > 0)),
+    }
+    show("ABIDE, shuffled diagnoses", [errors | null[["converged", "cost"]].mean().to_dict()])
+
+
 if __name__ == "__main__":
-    wanted = sys.argv[1:] or ["nulls", "power", "real"]
+    wanted = sys.argv[1:] or ["nulls", "power", "real", "abide"]
     with serial_blas():
         if "real" in wanted:
             show("The laterality study", real_study())
+        if "abide" in wanted:
+            abide()
         if "power" in wanted:
             show("The effect of one unit of LI", list(power()))
         for case in NULL_CASES if "nulls" in wanted else ():

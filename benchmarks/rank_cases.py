@@ -20,7 +20,7 @@ from bidsbayes.dcm import DcmFit, Network, fit_dcm, fit_evoked, fit_peb, simulat
 from bidsbayes.dcm.families.bold.family import AR_ORDER
 from bidsbayes.dcm.families.bold.parameters import fmri_parameters, fmri_prior
 from bidsbayes.dcm.families.evoked.forward import EvokedModel
-from bidsbayes.dcm.families.spectral.family import SpectralModel
+from bidsbayes.dcm.families.spectral.forward import SpectralModel
 from bidsbayes.dcm.runs import make_runs
 from bidsbayes.glm import fit_glm, make_design
 from bidsbayes.group import fit_group

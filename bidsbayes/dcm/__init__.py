@@ -1,8 +1,9 @@
 """Dynamic causal models: networks, their forward models, and their inversion."""
 
-from bidsbayes.dcm.families.bold.family import fit_dcm
-from bidsbayes.dcm.families.evoked.fitting import EvokedData, fit_evoked, simulate_evoked
+from bidsbayes.dcm.families.evoked.data import EvokedData
+from bidsbayes.dcm.families.evoked.fitting import fit_evoked, simulate_evoked
 from bidsbayes.dcm.fit import DcmFit, bayes_factors, compare_fits
+from bidsbayes.dcm.fitting import fit_dcm
 from bidsbayes.dcm.model_space import load_models
 from bidsbayes.dcm.nested import average_fits, prune_fit, reduce_fit
 from bidsbayes.dcm.network import Network

@@ -18,7 +18,8 @@ from bidsbayes.inputs.choices import Conventions
 from bidsbayes.inputs.errors import InputError, UsageError, suggest
 
 INTERVAL = 0.9
-_NEGLIGIBLE_PERCENT, _FLAT_PERCENT = 2.0, 10.0
+_NEGLIGIBLE_PERCENT = 2.0
+_FLAT_PERCENT = 10.0
 _FLAT_CHANCE = 0.001
 _OF_INVERSION = ("prior", "posterior", "accuracy", "complexity", "iterations", "converged", "sampling")
 CRITERIA = ("free_energy", "aic", "bic")
@@ -30,17 +31,36 @@ class DcmFit:
 
     Attributes
     ----------
-    model, kind, conventions : the model's name; ``"fmri"``, ``"spectral"`` or ``"evoked"``; ``"default"`` or ``"spm"``
-    free_parameters : what each entry of ``prior`` and ``posterior`` is
-    accuracy, complexity, aic, bic : in nats
-    observed, predicted : (T, channels), both without the confounds, at the times or frequencies ``axis`` (T,)
-    explained_variance : the whole prediction's sum of squares, in percent of its and the residual's
-    data_scale : what the data were multiplied by
-    data_digest : equal for fits to the same data
-    peaks : of an evoked fit, the Gaussians that its posterior mixes, best first. ``posterior`` has their moments.
-    conditions, sources : of an evoked fit, whose T rows hold its conditions in turn; (T, regions) activity in mV
-    sampling : with ``inference="mcmc"``, the chains. ``posterior`` then has their moments.
-    recording : of an fMRI fit under the default conventions, what PEB needs to fit it again
+    model : str
+        The model's name.
+    kind : {"fmri", "spectral", "evoked"}
+        Its family.
+    conventions : {"default", "spm"}
+        Those under which it was fitted.
+    free_parameters : tuple of Parameter
+        What each entry of ``prior`` and ``posterior`` is.
+    accuracy, complexity, aic, bic : float
+        In nats.
+    axis : ndarray
+        ``(T,)`` times in seconds, or frequencies in Hz.
+    observed, predicted : ndarray
+        ``(T, channels)``, without the confounds. Under SPM's conventions both keep the prediction's offset and drift.
+    explained_variance : float
+        The percentage of the data's variance, without the confounds, that the prediction removes.
+    data_scale : float
+        What the data were multiplied by.
+    data_digest : str
+        Equal for fits to the same data.
+    conditions : tuple of str
+        Those of an evoked fit, whose T rows hold them in turn.
+    sources : ndarray
+        An evoked fit's ``(T, regions)`` activity in mV.
+    peaks : Mixture or None
+        The Gaussians that an evoked fit's posterior mixes, best first. ``posterior`` has their moments.
+    sampling : Sampling or None
+        With ``inference="mcmc"``, the chains. ``posterior`` then has their moments.
+    recording : Recording or None
+        What PEB needs to fit an fMRI model again.
     """
 
     model: str
@@ -67,17 +87,24 @@ class DcmFit:
     sources: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     sampling: Sampling | None = None
     peaks: Mixture | None = None
-    recording: Recording | None = field(default=None, repr=False)
+    recording: Recording | None = None
+
+    def __repr__(self) -> str:
+        state = "" if self.converged else ", not converged"
+        return (
+            f"<DcmFit | {self.model!r}, {self.kind}, {len(self.regions)} regions, free energy {self.free_energy:.1f}, "
+            f"{self.explained_variance:.0f}% explained{state}>"
+        )
 
     @classmethod
-    def of(
+    def from_inversion(
         cls, model: Network, parameters: Sequence[Parameter], found: LaplaceFit, n_observations: int, **rest: Any
     ) -> DcmFit:
-        """From an inversion. AIC and BIC are log evidences (Penny et al. 2004, NeuroImage 22:1157)."""
-        observed, predicted = rest["observed"], rest["predicted"]
+        """AIC and BIC are log evidences (Penny et al. 2004, NeuroImage 22:1157)."""
+        observed = rest["observed"]
         derived: dict[str, Any] = {
             "conventions": "default",
-            "explained_variance": explained_percent(predicted, observed - predicted),
+            "explained_variance": explained_percent(observed, observed - rest["predicted"]),
             "notes": model.notes,
         }
         return cls(
@@ -98,12 +125,7 @@ class DcmFit:
     @property
     def flatlined(self) -> bool:
         """Whether the fit explains next to nothing; or under 10%, with no more than noise could do to its prior."""
-        if self.kind == "fmri" and len(self.predicted):
-            # An offset counts as explained, but it is no sign of a response.
-            varying, left = (one - one.mean(axis=0) for one in (self.predicted, self.observed - self.predicted))
-            share = explained_percent(varying, left)
-        else:
-            share = self.explained_variance
+        share = self.explained_variance
         shift = self.posterior.mean - self.prior.mean
         determined = max(len(shift) - np.sum(self.prior.precision * self.posterior.covariance), 1)
         moved = shift @ self.posterior.precision @ shift > chdtri(determined, _FLAT_CHANCE)
@@ -131,6 +153,11 @@ class DcmFit:
             laplace_mean=sampling.laplace.mean,
             laplace_sd=sampling.laplace.sd,
         )
+
+    def beliefs(self, parameters: Sequence[Parameter]) -> tuple[Gaussian, Gaussian]:
+        """The prior and the posterior of some of the parameters, in the order given."""
+        places = np.array([self.free_parameters.index(parameter) for parameter in parameters])
+        return self.prior.marginal(places), self.posterior.marginal(places)
 
     def draws(self, count: int = 1000, seed: int = 0) -> pd.DataFrame:
         """Draws from the chains, the peaks or the Gaussian posterior, with a column for each parameter."""
@@ -162,10 +189,12 @@ def parameter_table(parameters: Iterable[Parameter], belief: Gaussian) -> pd.Dat
     )
 
 
-def explained_percent(predicted: np.ndarray, residual: np.ndarray) -> float:
-    """The prediction's sum of squares, as a percentage of its and the residual's."""
-    signal = np.sum(np.abs(predicted) ** 2)
-    return float(100 * signal / (signal + np.sum(np.abs(residual) ** 2)))
+def explained_percent(observed: np.ndarray, residual: np.ndarray) -> float:
+    """The percentage of the data's sum of squares that a prediction removes, or zero if it adds to it.
+
+    Both arrays must be without their confounds, so that no offset or drift counts as explained.
+    """
+    return max(0.0, float(100 * (1 - np.sum(np.abs(residual) ** 2) / np.sum(np.abs(observed) ** 2))))
 
 
 def comparable(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> list[DcmFit]:
@@ -182,7 +211,22 @@ def comparable(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> list[DcmFit]:
 
 
 def compare_fits(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> pd.DataFrame:
-    """One row for each model, with its posterior probability when all are equally likely beforehand."""
+    """Compare models of one data set by their free energies.
+
+    Parameters
+    ----------
+    fits : iterable or dict of DcmFit
+        Fits to the same data, under the same conventions.
+
+    Returns
+    -------
+    DataFrame
+        One row for each model, with its posterior probability when all are equally likely beforehand.
+
+    Examples
+    --------
+    >>> compare_fits([forward, backward])[["model", "free_energy", "probability"]]
+    """
     listed = comparable(fits)
     columns = (
         "model",

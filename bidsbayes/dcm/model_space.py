@@ -5,16 +5,33 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 
+from bidsbayes.dcm.families import FAMILIES
 from bidsbayes.dcm.nested import Switch, nested_models
 from bidsbayes.dcm.network import Network
 from bidsbayes.inputs.dcm_file import KINDS, Links, ModelFile, read_model_file
-from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.errors import InputError, listing, naming, suggest
 
 _ARROW = re.compile(r"\s*(<-+>|-+>|<-+|↔|→|←)\s*")
 
 
 def load_models(path: Path | str) -> dict[str, Network]:
-    """The models of a TOML file, by name. A file with no ``[models]`` holds one, named after the file."""
+    """Read the models of a TOML file.
+
+    Parameters
+    ----------
+    path : Path or str
+        The model file. One with no ``[models]`` holds one model, named after the file.
+
+    Returns
+    -------
+    dict of str to Network
+        The models by name.
+
+    Examples
+    --------
+    >>> list(load_models("models.toml"))
+    ['forward', 'backward']
+    """
     return models_of(read_model_file(path), Path(path))
 
 
@@ -23,6 +40,7 @@ def models_of(space: ModelFile, path: Path) -> dict[str, Network]:
     models = {}
     for name, own in (space.models or ({"full": space.optional} if space.optional else {path.stem: Links()})).items():
         with naming(f"{path}, model '{name}'"):
+            _check_keys(space.model_fields_set | own.model_fields_set)
             models[name] = _network(name, space, own)
     if space.optional:
         with naming(path):
@@ -32,6 +50,17 @@ def models_of(space: ModelFile, path: Path) -> dict[str, Network]:
         if name not in used:
             raise InputError(f"{path}: the input '{name}' drives and modulates nothing. {suggest(name, used)}")
     return models
+
+
+def _check_keys(keys: set[str]) -> None:
+    """Refuse keys that no one family reads together, since some would be ignored."""
+    read = {family.title: keys & family.file_keys for family in FAMILIES.values()}
+    special = set().union(*read.values())
+    if special in read.values():
+        return
+    shared = set.intersection(*read.values())
+    uses = [f"{listing(sorted(own - shared))} for {title}" for title, own in read.items() if own - shared]
+    raise InputError(f"it has keys for different kinds of data: {'; '.join(uses)}. Remove those that do not apply.")
 
 
 def _switches(optional: Links) -> dict[str, Switch]:

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
+from bidsbayes.dcm.families import FAMILIES
 from bidsbayes.dcm.fit import DcmFit, comparable, parameter_table
 from bidsbayes.dcm.network import Network, Parameter
 from bidsbayes.inference import Gaussian, kl_divergence, model_probabilities
@@ -18,7 +19,7 @@ from bidsbayes.inputs.errors import InputError
 
 # The entries of a network's ``connections``, ``drives``, ``modulates`` or ``gates`` that come and go together.
 Switch = tuple[str, Sequence[tuple[str, ...]]]
-_COUPLINGS = ("A", "B", "C", "D")
+_COUPLINGS = ("A", "B", "C", "D", *KINDS)
 
 
 def nested_models(full: Network, optional: Mapping[str, Switch]) -> Iterator[Network]:
@@ -55,21 +56,54 @@ def _pieces(regions: Sequence[str], connections: Iterable[tuple[str, ...]]) -> i
 
 
 def reduce_fit(fit: DcmFit, model: Network) -> DcmFit:
-    """A nested model's fit, by reduction. Its prediction and explained variance are still the full model's."""
+    """Score a nested model from a fuller one's fit, by Bayesian model reduction.
+
+    Parameters
+    ----------
+    fit : DcmFit
+        The fit of the full model.
+    model : Network
+        A model with some of its couplings.
+
+    Returns
+    -------
+    DcmFit
+        The nested model's posterior and free energy. Its prediction and explained variance are still the full model's.
+
+    Examples
+    --------
+    >>> compare_fits([full, reduce_fit(full, models["forward"])])
+    """
+    family = FAMILIES[fit.kind]
     names = {parameter.name for parameter in fit.free_parameters}
-    for parameter in model.couplings:
-        if parameter.name not in names and (parameter.field, fit.kind) != ("A", "evoked"):
-            raise InputError(f"The model '{model.name}' has {parameter.name}, so it is not nested in '{fit.model}'.")
-    wanted = {parameter.name for parameter in model.couplings}
-    if fit.kind == "evoked" and any(p.field in ("C", *KINDS) and p.name not in wanted for p in fit.free_parameters):
-        raise InputError("In an evoked model only modulations can be optional, since strengths are on a log scale.")
-    return _keeping(
-        fit, np.array([p.field not in _COUPLINGS or p.name in wanted for p in fit.free_parameters]), model.name
-    )
+    wanted = [parameter.name for parameter in family.couplings(model)]
+    for name in wanted:
+        if name not in names:
+            raise InputError(f"The model '{model.name}' has {name}, so it is not nested in '{fit.model}'.")
+    removed = [p for p in fit.free_parameters if p.field in _COUPLINGS and p.name not in wanted]
+    family.check_removable(removed)
+    return _keeping(fit, np.array([parameter not in removed for parameter in fit.free_parameters]), model.name)
 
 
 def prune_fit(fit: DcmFit, fields: Sequence[str] = ("A", "B", "D")) -> DcmFit:
-    """The best nested model that a greedy search over these fields finds. Self-connections stay."""
+    """Find the best nested model, by a greedy search with model reduction.
+
+    Parameters
+    ----------
+    fit : DcmFit
+        The fit of the full model.
+    fields : sequence of str
+        The kinds of coupling that may go. Self-connections stay.
+
+    Returns
+    -------
+    DcmFit
+        As from ``reduce_fit``.
+
+    Examples
+    --------
+    >>> prune_fit(full, fields=["B"]).parameters
+    """
     optional = [p.field in fields and not (p.field == "A" and p.source == p.target) for p in fit.free_parameters]
     return _keeping(fit, greedy_search(fit.posterior, fit.prior, np.array(optional)).kept, f"{fit.model}, pruned")
 
@@ -77,7 +111,8 @@ def prune_fit(fit: DcmFit, fields: Sequence[str] = ("A", "B", "D")) -> DcmFit:
 def _keeping(fit: DcmFit, kept: np.ndarray, name: str) -> DcmFit:
     gain, posterior = reduce_model(fit.posterior, fit.prior, switched_off(fit.prior, kept))
     places = np.flatnonzero(kept)
-    prior, posterior = fit.prior.marginal(places), posterior.marginal(places)
+    prior = fit.prior.marginal(places)
+    posterior = posterior.marginal(places)
     complexity = fit.complexity - kl_divergence(fit.posterior, fit.prior) + kl_divergence(posterior, prior)
     return replace(
         fit,
@@ -102,7 +137,8 @@ def averaged(fits: Sequence[DcmFit], weights: np.ndarray) -> tuple[list[Paramete
         parameter: place
         for place, parameter in enumerate(dict.fromkeys(p for fit in fits for p in fit.free_parameters))
     }
-    beliefs, present = [], np.zeros(len(index))
+    beliefs = []
+    present = np.zeros(len(index))
     for fit, weight in zip(fits, weights, strict=True):
         embedding = np.eye(len(index))[:, [index[parameter] for parameter in fit.free_parameters]]
         beliefs.append(Gaussian(embedding @ fit.posterior.mean, embedding @ fit.posterior.covariance @ embedding.T))
@@ -111,7 +147,22 @@ def averaged(fits: Sequence[DcmFit], weights: np.ndarray) -> tuple[list[Paramete
 
 
 def average_fits(fits: Iterable[DcmFit] | Mapping[str, DcmFit]) -> pd.DataFrame:
-    """The Bayesian model average for one data set. ``probability`` is that a parameter is present."""
+    """Average parameters over models of one data set, by their posterior probabilities.
+
+    Parameters
+    ----------
+    fits : iterable or dict of DcmFit
+        The rival models' fits.
+
+    Returns
+    -------
+    DataFrame
+        One row for each parameter. Its ``probability`` is that the parameter is present.
+
+    Examples
+    --------
+    >>> average_fits([forward, backward])
+    """
     listed = comparable(fits)
     parameters, belief, present = averaged(listed, model_probabilities([fit.free_energy for fit in listed]))
     return parameter_table(parameters, belief).assign(probability=present)

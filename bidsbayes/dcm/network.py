@@ -140,3 +140,8 @@ class Network:
             return self.remarks
         note = f"In the model '{self.name}' no input can reach {listing(silent)}, where the prediction stays flat."
         return (*self.remarks, note)
+
+
+def as_network(model: Network | nx.Graph) -> Network:
+    """A model, from itself or from a networkx graph."""
+    return Network.from_graph(model) if isinstance(model, nx.Graph) else model

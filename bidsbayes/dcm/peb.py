@@ -11,10 +11,12 @@ from scipy.linalg import helmert
 from scipy.special import expit
 
 from bidsbayes.compute.threads import serial_blas
+from bidsbayes.dcm.families import FAMILIES
 from bidsbayes.dcm.fit import DcmFit, check_conventions, parameter_table
 from bidsbayes.dcm.network import Parameter
-from bidsbayes.dcm.pooling import Group, pool, pool_with_refits
+from bidsbayes.dcm.pooling import Group, pool
 from bidsbayes.dcm.refit import Session
+from bidsbayes.dcm.rounds import pool_with_refits
 from bidsbayes.dcm.spm.peb import spm_hierarchy
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.covariates import check_covariates, check_within_sites, site_members
@@ -183,7 +185,8 @@ def fit_peb(
         can_refit = any(fit.recording for fit in every)
         pooled = _with_the_others(parameters, every, size) if can_refit else parameters
         sessions = [[Session(fit, pooled, seed) for fit in own] for own in people]
-        group = Group(sessions, pooled, _beliefs(every[0], pooled)[0], matrix - centres, members)
+        confined = np.array([parameter.field in FAMILIES[every[0].kind].confined_fields for parameter in pooled])
+        group = Group(sessions, every[0].beliefs(pooled)[0], confined, matrix - centres, members)
         found = pool_with_refits(group, len(parameters), n_threads) if can_refit else pool(group)
         places = np.arange(size * len(pooled)).reshape(size, -1)[:, : len(parameters)]
         return PebFit(
@@ -208,7 +211,7 @@ def _spm_peb(
     matrix: Array,
     one_variance: bool,
 ) -> PebFit:
-    priors, posteriors = zip(*(_beliefs(fit, parameters) for fit in fits), strict=True)
+    priors, posteriors = zip(*(fit.beliefs(parameters) for fit in fits), strict=True)
     model, posterior, gain, converged = spm_hierarchy(list(posteriors), priors[0], matrix, one_variance=one_variance)
     energy = gain + sum(fit.free_energy for fit in fits)
     note = f"SPM's conventions pool each fit as it stands. {_RISK} Use the default conventions at both levels."
@@ -246,22 +249,9 @@ def _with_the_others(parameters: tuple[Parameter, ...], fits: Sequence[DcmFit], 
     return (*parameters, *others) if fit_in else parameters
 
 
-def _beliefs(fit: DcmFit, parameters: Sequence[Parameter]) -> tuple[Gaussian, Gaussian]:
-    """A fit's prior and posterior of some of its parameters."""
-    places = np.array([*map(fit.free_parameters.index, parameters)])
-    return fit.prior.marginal(places), fit.posterior.marginal(places)
-
-
 def _risks(fits: Sequence[DcmFit]) -> tuple[str, ...]:
     """What follows from fits that could not be fitted again."""
     if not (count := sum(fit.recording is None for fit in fits)):
         return ()
-    if fits[0].kind == "evoked":
-        return (
-            f"Evoked fits are pooled as they stand. {_RISK} Confirm a mean by comparing models with and without it.",
-        )
-    return (
-        f"{count} of the {len(fits)} fits do not hold what a refit needs, because an earlier release or SPM's "
-        f"conventions made them, so they are pooled as they stand. {_RISK} Fit those subjects again, with this release "
-        "and the default conventions.",
-    )
+    advice = FAMILIES[fits[0].kind].pooling_advice
+    return (f"{count} of the {len(fits)} fits cannot be refitted, so they are pooled as they stand. {_RISK} {advice}",)

@@ -1,4 +1,4 @@
-"""An fMRI model with its data, as variational Laplace takes them."""
+"""A model with its data, as variational Laplace takes them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,17 +13,24 @@ from bidsbayes.inference.laplace import Linearise, finite_differences
 
 Array = np.ndarray
 
+# From parameters (B, K) to the log likelihood's gradients (B, K).
+Slopes = Callable[[Array], Array]
+
 DIFFERENCE_STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """K named parameters and their prior, predictions ``(B, ...)`` for ``(B, K)`` values, and the data's ``Noise``."""
+    """K named parameters and their prior, predictions ``(B, ...)`` for ``(B, K)`` values, and the data's ``Noise``.
+
+    ``slopes`` is for a family that can give gradients for much less than the cost of a Jacobian.
+    """
 
     parameters: tuple[Parameter, ...]
     prior: Gaussian
     predict: Callable[[Array], Array]
     noise: Any
+    slopes: Slopes | None = None
 
     @property
     def linearise(self) -> Linearise:
@@ -46,14 +53,17 @@ class Problem:
             parameters=(*self.parameters, *gains),
             prior=Gaussian(np.pad(self.prior.mean, (0, len(gains))), covariance),
             predict=lambda values: self.predict(values[:, :size]) * factors(np.exp(values[:, size:])),
+            slopes=None,
         )
 
     def keeping(self, places: Array) -> Problem:
         """With only the parameters at these places, in this order. The others are zero."""
         embedding = np.eye(len(self.parameters))[places]
+        slopes = self.slopes
         return replace(
             self,
             parameters=tuple(self.parameters[place] for place in places),
             prior=self.prior.marginal(places),
             predict=lambda values: self.predict(values @ embedding),
+            slopes=(lambda values: slopes(values @ embedding)[:, places]) if slopes else None,
         )

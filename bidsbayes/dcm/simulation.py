@@ -1,31 +1,41 @@
-"""Data from a model with known parameters."""
+"""Regional fMRI series from a model with known parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 
-from bidsbayes.dcm.families.bold.family import ForwardModel, as_network
-from bidsbayes.dcm.families.bold.parameters import Layout
-from bidsbayes.dcm.network import Network
+from bidsbayes.dcm.families import family_of
+from bidsbayes.dcm.families.spectral.family import SpectralFamily
+from bidsbayes.dcm.family import FmriFamily
+from bidsbayes.dcm.network import Network, as_network
 from bidsbayes.dcm.runs import make_runs
-from bidsbayes.inputs.errors import InputError, suggest
-
-# The volume at a flow of 6% of rest. As the flow nears zero, the balloon model ceases to have a solution.
-_COLLAPSED_VOLUME = 0.4
+from bidsbayes.inputs.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """One column for each region and one row for each scan. ``timeseries`` is ``bold`` with noise, in percent."""
+    """Simulated series, each with a column for each region and a row for each scan.
+
+    Attributes
+    ----------
+    neural : DataFrame
+        Neural activity.
+    bold : DataFrame
+        The signal, in percent.
+    timeseries : DataFrame
+        The signal with noise, in percent.
+    """
 
     neural: pd.DataFrame
     bold: pd.DataFrame
     timeseries: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"<Simulation | {self.bold.shape[1]} regions, {len(self.bold)} scans>"
 
 
 def simulate(
@@ -44,35 +54,43 @@ def simulate(
 
     Parameters
     ----------
-    parameters : values by name, such as ``{"C[V1<-Photic]": 1.0}``, or a fit's table. The others are zero.
-    noise_sd : in percent, for all regions or for each
-    acquisition : ``delays``, ``echo_time`` and ``field_strength``, as for ``fit_dcm``
+    model : Network or networkx.Graph
+        The regions and their couplings.
+    parameters : dict or DataFrame
+        Values by name, or a fit's table. The others are zero.
+    events : DataFrame
+        As for ``fit_dcm``.
+    tr : float
+        The repetition time in seconds.
+    n_scans : int
+        The length of the run.
+    noise_sd : float or ndarray
+        In percent, for all regions or for each.
+    autocorrelation : float
+        The noise's correlation from one scan to the next.
+    seed : int
+        Seeds the noise.
+    **acquisition : Any
+        ``delays``, ``echo_time`` and ``field_strength``, as for ``fit_dcm``.
+
+    Returns
+    -------
+    Simulation
+        The activity, and the signal without and with noise.
+
+    Examples
+    --------
+    >>> series = simulate(model, {"C[V1<-Photic]": 1.0}, events, tr=2, n_scans=200, noise_sd=0.5).timeseries
     """
     model = as_network(model)
-    forward = ForwardModel(
-        model, make_runs(model, np.zeros((n_scans, len(model.regions))), events, tr=tr, **acquisition)
-    )
-    with np.errstate(all="ignore"):
-        (neural,), (volume,), (bold,) = forward.states(_values(model, parameters))
-    if not np.isfinite(bold).all():
-        raise InputError("With these parameters the network is unstable. Weaken its connections or its inputs.")
-    if volume.min() < _COLLAPSED_VOLUME:
-        region = model.regions[int(volume.min(axis=0).argmin())]
-        raise InputError(f"With these parameters inhibition stops the blood flow in '{region}'. Weaken it.")
-    innovations = np.random.default_rng(seed).standard_normal(bold.shape)
-    innovations[1:] *= np.sqrt(1 - autocorrelation**2)
-    noise = noise_sd * lfilter([1], [1, -autocorrelation], innovations, axis=0)
-    return Simulation(*(pd.DataFrame(values, columns=list(model.regions)) for values in (neural, bold, bold + noise)))
-
-
-def _values(model: Network, parameters: Mapping[str, float] | pd.DataFrame) -> np.ndarray:
+    family = family_of(model)
+    if not isinstance(family, FmriFamily):
+        raise InputError(f"'{model.name}' is a model of {family.title}, so it makes no fMRI series.")
     if isinstance(parameters, pd.DataFrame):
         parameters = dict(zip(parameters["parameter"], parameters["mean"], strict=True))
-    names = [parameter.name for parameter in Layout(model).parameters]
-    for name in parameters:
-        if name not in names:
-            raise InputError(f"The model '{model.name}' has no parameter '{name}'. {suggest(name, names)}")
-    return np.array([[parameters.get(name, 0.0) for name in names]], float)
+    runs = make_runs(model, np.zeros((n_scans, len(model.regions))), events, tr=tr, **acquisition)
+    simulated = family.simulate(model, parameters, runs, noise_sd, autocorrelation, seed)
+    return Simulation(*(pd.DataFrame(values, columns=list(model.regions)) for values in simulated))
 
 
 def simulate_rest(
@@ -81,22 +99,37 @@ def simulate_rest(
     *,
     tr: float,
     n_scans: int,
-    noise_sd: float = 0.2,
+    noise_sd: float | np.ndarray = 0.2,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Resting series, from the full equations with an AR(1) drive of each region, and with white noise in percent."""
-    model, rng = as_network(model), np.random.default_rng(seed)
-    drives = tuple((f"fluctuation of {name}", name) for name in model.regions)
-    inputs = pd.DataFrame(
-        lfilter([0.25], [1, -0.5], rng.normal(size=(n_scans, len(drives))), axis=0),
-        columns=[cause for cause, _ in drives],
-    )
-    weights = {f"C[{name}<-{cause}]": 1.0 for cause, name in drives}
-    options: dict[str, Any] = {
-        "tr": tr,
-        "n_scans": n_scans,
-        "noise_sd": noise_sd,
-        "autocorrelation": 0,
-        "seed": seed + 1,
-    }
-    return simulate(replace(model, drives=drives), {**parameters, **weights}, inputs, **options).timeseries
+    """Resting series, from the full equations with an AR(1) drive of each region.
+
+    Parameters
+    ----------
+    model : Network or networkx.Graph
+        The regions and their connections.
+    parameters : dict
+        Values by name. The others are zero.
+    tr : float
+        The repetition time in seconds.
+    n_scans : int
+        The length of the run.
+    noise_sd : float or ndarray
+        The size of the white noise in percent, for all regions or for each.
+    seed : int
+        Seeds the drives and the noise.
+
+    Returns
+    -------
+    DataFrame
+        Percent signal change, with a column for each region and a row for each scan.
+
+    Examples
+    --------
+    >>> series = simulate_rest(model, {"A[mPFC<-PCC]": 0.3}, tr=2, n_scans=300)
+    """
+    model = as_network(model)
+    undriven = Network(model.name, model.regions, delays=model.delays)
+    runs = make_runs(undriven, np.zeros((n_scans, len(model.regions))), None, tr=tr)
+    simulated = SpectralFamily().simulate(model, parameters, runs, noise_sd, 0.0, seed)
+    return pd.DataFrame(simulated.observed, columns=list(model.regions))

@@ -1,10 +1,10 @@
 """A linear model of subjects' parameters, of which each subject's data give only a Gaussian likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from scipy.special import softmax
 
 from bidsbayes.inference.gaussian import Gaussian
@@ -12,7 +12,12 @@ from bidsbayes.inference.gaussian import Gaussian
 Array = np.ndarray
 
 # The prior sds of a parameter's log variance between subjects, and of a site's log factor on those.
-_VARIANCE_SD, _SITE_SD = 2.0, 0.7
+_VARIANCE_SD = 2.0
+_SITE_SD = 0.7
+# For a confined parameter: that prior sd, and the most that its variance may be, as a multiple of the usual one.
+_CONFINED_SD = 1.0
+_CONFINED_CEILING = 32.0
+_FARTHEST_SCORE = 6.0
 _CANDIDATES = 40
 
 
@@ -116,13 +121,18 @@ class Hierarchy:
         parts = (self.prior_mean, self.prior_variance, self.variances)
         return Hierarchy(likelihoods, self.design, *(part[:, :count] for part in parts))
 
-    def variance_gradient(self) -> Array:
-        """The slope of the log evidence in the log of each of the ``variances``."""
-        (_, slopes, covariances), curvatures = self._scores, self.blurred[0].curvatures
-        doubt = np.einsum("nij,nij->ni", curvatures @ covariances, curvatures)
-        return (
-            self.variances * (slopes**2 - self._squared_corrections[1] + doubt - np.einsum("nii->ni", curvatures)) / 2
-        )
+    def variance_gradient(self, effects: Array | None = None) -> Array:
+        """The slope of the log evidence in the log of each of the ``variances``.
+
+        Given ``(P, K)`` effects, it is the slope as if their posterior were centred there.
+        """
+        _, slopes, covariances = self._scores
+        seen = self.blurred[0]
+        if effects is not None:
+            slopes = seen.slopes - np.matvec(seen.curvatures, self.design @ effects)
+        doubt = np.einsum("nij,nij->ni", seen.curvatures @ covariances, seen.curvatures)
+        excess = slopes**2 - self._squared_corrections[1] + doubt - np.einsum("nii->ni", seen.curvatures)
+        return self.variances * excess / 2
 
     def left_out(self, column: int) -> tuple[Array, Array]:
         """The posterior mean and sd ``(n,)`` of each subject's value in a column, given the others' effects."""
@@ -162,38 +172,70 @@ def _predictions(design: Array, effects: Gaussian) -> tuple[Array, Array]:
     ).reshape(n, k, k)
 
 
-def learn_hierarchy(
-    likelihoods: Likelihoods,
-    design: Array,
-    prior_mean: Array,
-    prior_variance: Array,
-    usual: Array,
-    members: Array,
-    start: Array | None = None,
-    corrections: Array | None = None,
-    freedom: Array | float = 1.0,
-) -> tuple[Hierarchy, float, bool]:
-    """Learn each parameter's variance, about the ``usual`` ``(K,)``, and each site's factor, given ``(S, n)`` members.
+@dataclass(frozen=True, eq=False)
+class VariancePrior:
+    """A log-normal prior on K parameters' variances between subjects, and on S sites' factors on those.
 
-    Also returns the log prior of those, and whether the search converged. It begins at the ``start`` variances (K,).
-    ``freedom`` (K,) scales the prior sd of each log variance.
+    Its ``(K + S,)`` scores are the logs of both, in prior sds from the prior mean.
+
+    Attributes
+    ----------
+    usual : ndarray
+        ``(K,)`` the variances' prior medians.
+    members : ndarray
+        ``(S, n)``, one where a subject is at a site.
+    confined : ndarray
+        ``(K,)`` whether a variance stays near the usual one: with a tighter prior, a ceiling and no site's factor.
     """
-    k = len(usual)
-    sds = np.append(np.full(k, _VARIANCE_SD) * freedom, np.full(len(members), _SITE_SD * (len(members) > 1)))
+
+    usual: Array
+    members: Array
+    confined: Array
+
+    @cached_property
+    def sds(self) -> Array:
+        """Of the logs."""
+        of_sites = np.full(len(self.members), _SITE_SD if len(self.members) > 1 else 0.0)
+        return np.append(np.where(self.confined, _CONFINED_SD, _VARIANCE_SD), of_sites)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """The least and the greatest scores."""
+        upper = np.where(self.confined, np.log(_CONFINED_CEILING) / _CONFINED_SD, _FARTHEST_SCORE)
+        upper = np.append(upper, np.full(len(self.members), _FARTHEST_SCORE))
+        return np.full(len(upper), -_FARTHEST_SCORE), upper
+
+    def variances(self, scores: Array) -> Array:
+        """``(n, K)``."""
+        of_parameters, of_sites = np.split(self.sds * scores, [len(self.usual)])
+        return self.usual * np.exp(of_parameters + np.outer(of_sites @ self.members, ~self.confined))
+
+    def gradient(self, model: Hierarchy, scores: Array, effects: Array | None = None) -> Array:
+        """The slope of the scores' log posterior, for the model that has their variances."""
+        slopes = model.variance_gradient(effects)
+        return self.sds * np.append(slopes.sum(axis=0), self.members @ slopes @ ~self.confined) - scores
+
+    def precision(self, model: Hierarchy) -> Array:
+        """The expected curvature of that log posterior."""
+        variances = model.variances
+        information = model.blurred[0].curvatures ** 2 * variances[:, None] * variances[..., None] / 2
+        with_sites = self.members @ (information @ ~self.confined)
+        of_logs = np.block(
+            [[information.sum(axis=0), with_sites.T], [with_sites, np.diag(with_sites @ ~self.confined)]]
+        )
+        return of_logs * np.outer(self.sds, self.sds) + np.eye(len(self.sds))
+
+
+def learn_variances(model: Hierarchy, prior: VariancePrior, start: Array) -> tuple[Hierarchy, Array, bool]:
+    """The model with its most probable variances, their scores, and whether the search from ``start`` converged."""
 
     def at(scores: Array) -> Hierarchy:
-        logs = sds * scores
-        variances = usual * np.exp(logs[:k] + (logs[k:] @ members)[:, None])
-        return Hierarchy(likelihoods, design, prior_mean, prior_variance, variances, corrections)
+        return replace(model, variances=prior.variances(scores))
 
     def cost(scores: Array) -> tuple[float, Array]:
-        gradient = (model := at(scores)).variance_gradient()
-        slope = sds * np.append(gradient.sum(axis=0), members @ gradient.sum(axis=1))
-        return float(scores @ scores / 2 - (model.log_evidence - baseline)), scores - slope
+        trial = at(scores)
+        return float(scores @ scores / 2 - (trial.log_evidence - baseline)), -prior.gradient(trial, scores)
 
-    first = np.zeros(len(sds))
-    if start is not None:
-        first[:k] = np.log(start / usual) / sds[:k]
-    baseline = at(first).log_evidence
-    found = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=[(-6, 6)] * len(sds), options={"ftol": 1e-8})
-    return at(found.x), -float(found.x @ found.x) / 2, bool(found.success or np.abs(found.jac).max() < 0.01)
+    baseline = at(start).log_evidence
+    found = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=Bounds(*prior.bounds), options={"ftol": 1e-8})
+    return at(found.x), found.x, bool(found.success or np.abs(found.jac).max() < 0.01)

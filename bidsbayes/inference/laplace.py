@@ -54,6 +54,7 @@ class Point:
 
     parameters: np.ndarray
     prediction: np.ndarray
+    jacobian: np.ndarray
     assessment: Assessment
     log_prior: float
     gradient: np.ndarray
@@ -144,6 +145,7 @@ class LaplaceFit:
     converged: bool
     sampling: Sampling | None = None
     gradient: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    jacobian: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
     def free_energy(self) -> float:
@@ -197,7 +199,7 @@ def variational_laplace(
         pull = prior_precision @ (parameters - prior.mean)
         log_prior = -(parameters - prior.mean) @ pull / 2
         energy = found.log_likelihood + log_prior + (prior_volume - volume) / 2 - found.noise_complexity
-        point = Point(parameters, prediction, found, log_prior, found.gradient - pull, precision, energy)
+        point = Point(parameters, prediction, jacobian, found, log_prior, found.gradient - pull, precision, energy)
         return point if np.isfinite(energy) else None
 
     best = visit(prior.mean if start is None else start, start_noise)
@@ -223,4 +225,5 @@ def variational_laplace(
         iterations,
         step is None,
         gradient=best.gradient,
+        jacobian=best.jacobian,
     )

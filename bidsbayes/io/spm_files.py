@@ -17,6 +17,7 @@ from scipy.sparse import issparse
 
 from bidsbayes.dcm import DcmFit, Network
 from bidsbayes.dcm.fit import explained_percent
+from bidsbayes.dcm.runs import without_confounds
 from bidsbayes.dcm.spm.search import SpmOptions
 from bidsbayes.inference import Gaussian, kl_divergence
 from bidsbayes.inputs.choices import Conventions
@@ -246,7 +247,6 @@ def read_fit(path: Path) -> DcmFit:
             return Gaussian(_strung(mean), full).marginal(np.array(places))
 
         prior, posterior = belief(dcm["M"]["pE"], dcm["M"]["pC"]), belief(dcm["Ep"], dcm["Cp"])
-        predicted, residual = (np.asarray(dcm[key]) for key in (("Hc", "Rc") if spectral else ("y", "R")))
         complexity, series = kl_divergence(posterior, prior), np.vstack(_runs(dcm, n))
         return DcmFit(
             model=re.sub(r"_?(sub|ses|run)-[A-Za-z0-9]+_?", "", model.name) or "model",
@@ -263,12 +263,24 @@ def read_fit(path: Path) -> DcmFit:
             axis=np.zeros(0),
             observed=np.zeros((0, n)),
             predicted=np.zeros((0, n)),
-            explained_variance=explained_percent(predicted, residual),
+            explained_variance=_explained(dcm, spectral),
             iterations=0,
             converged=True,
             data_digest=digest(np.round(series / series.std(), 3).tolist()),
             data_scale=float(dcm["Y"].get("scale", 1)),
         )
+
+
+def _explained(dcm: dict[str, Any], spectral: bool) -> float:
+    """By the definition that our own fits have, and not by SPM's."""
+    if spectral:
+        return explained_percent(np.asarray(dcm["Hc"]) + np.asarray(dcm["Rc"]), np.asarray(dcm["Rc"]))
+    predicted, residual = (_dense(dcm[key], len(dcm[key]), -1) for key in ("y", "R"))
+    (confounds,) = _confounds(dcm["Y"], [predicted])
+    nuisance = np.ones((len(predicted), 1))
+    if confounds is not None:
+        nuisance = np.hstack([nuisance, confounds])
+    return explained_percent(without_confounds(predicted + residual, nuisance), without_confounds(residual, nuisance))
 
 
 def _strung(fields: dict[str, Any]) -> np.ndarray:

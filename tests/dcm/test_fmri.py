@@ -70,7 +70,8 @@ def test_matches_the_reference_solutions(attention, case):
 def assert_reproduces(fit, path):
     reference = json.loads(path.read_text())
     assert list(fit.parameters["parameter"]) == reference["parameters"]
-    found = [fit.free_energy, fit.aic, fit.bic, fit.explained_variance]
+    signal, residual = np.sum(fit.predicted**2), np.sum((fit.observed - fit.predicted) ** 2)
+    found = [fit.free_energy, fit.aic, fit.bic, 100 * signal / (signal + residual)]
     np.testing.assert_allclose(
         found, [reference[k] for k in ("F", "AIC", "BIC", "explained_variance_percent")], atol=0.01
     )
@@ -100,17 +101,29 @@ def test_spm_conventions_reproduce_centred_sampled_inputs(data, number):
 def test_forward_beats_backward_on_the_real_data(attention):
     forward, backward = (fit_dcm(MODELS[name], **attention[1]) for name in ("forward", "backward"))
     assert forward.converged and not forward.flatlined
+    assert forward.iterations < 25 and forward.data_scale == 1, "a fit that leaves no doubt takes one search"
     assert forward.free_energy > backward.free_energy + 3
 
 
-def test_explained_variance_means_the_same_under_both_conventions(attention):
-    fit = fit_dcm(MODELS["forward"], **attention[1])
-    whole = simulate(MODELS["forward"], fit.parameters, attention[1]["events"], tr=3.22, n_scans=360).bold.to_numpy()
-    signal, residual = np.sum(whole**2), np.sum((fit.observed - fit.predicted) ** 2)
-    assert fit.explained_variance == pytest.approx(100 * signal / (signal + residual), abs=0.01)
-    reference = json.loads((attention[0] / "reference/forward.json").read_text())
-    assert fit.explained_variance == pytest.approx(reference["explained_variance_percent"], abs=2)
-    assert fit.iterations < 25 and fit.data_scale == 1, "a fit that leaves no doubt takes one search"
+@pytest.mark.parametrize("conventions", ["default", "spm"])
+def test_explained_variance_is_the_share_of_the_adjusted_series(attention, conventions):
+    tables = attention[1]
+    fit = fit_dcm(MODELS["forward"], **tables, conventions=conventions)
+    nuisance = np.column_stack([tables["confounds"], np.ones(360)])
+    series = fit.data_scale * tables["timeseries"][list(fit.regions)].to_numpy()
+    whole, left = (
+        np.sum((one - nuisance @ np.linalg.lstsq(nuisance, one)[0]) ** 2) for one in (series, series - fit.predicted)
+    )
+    assert fit.explained_variance == pytest.approx(100 * (1 - left / whole), abs=0.01)
+    assert fit.explained_variance == pytest.approx(72.5, abs=1)
+
+
+def test_an_offset_is_not_explained_variance():
+    events = pd.DataFrame({"onset": [0], "duration": 400, "trial_type": "u"})
+    lone = Network("lone", ("a",), drives=(("u", "a"),))
+    series = simulate(lone, {"C[a<-u]": 2}, events, tr=2, n_scans=200, noise_sd=0.5).timeseries
+    for conventions in ("default", "spm"):
+        assert fit_dcm(lone, series, events, tr=2, conventions=conventions).explained_variance < 50
 
 
 def test_the_higher_of_two_real_peaks_is_reached(data):
@@ -228,6 +241,8 @@ def test_bad_data_are_refused_by_name(change, message):
         ('modulates = { u = "V1 -> V5" }', "not a connection. Add it"),
         ("[models.a]\nmodulate = {}", "'models.a.modulate'.* Did you mean 'modulates'"),
         ("drives = { u = V1 }", "line 2"),
+        ('connections = ["V1 -> V5"]\nonset = 0.1', "onset for evoked responses; connections for fMRI"),
+        ('echo_time = 0.03\n[models.a]\nforward = ["V1 -> V5"]', "forward for evoked responses; echo_time for fMRI"),
     ],
 )
 def test_faults_of_a_model_file_are_named(tmp_path, text, message):

@@ -1,25 +1,22 @@
 from dataclasses import replace
+from itertools import permutations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from bidsbayes.dcm import Network, fit_dcm, fit_peb, reduce_fit, simulate, simulate_rest
-from bidsbayes.inference.hierarchy import Hierarchy, Likelihoods
+from bidsbayes.dcm import Network, fit_dcm, fit_peb, load_models, reduce_fit, rounds, simulate, simulate_rest
+from bidsbayes.dcm.families import family_of
+from bidsbayes.dcm.skew import Skew
+from bidsbayes.inference import Gaussian
+from bidsbayes.inference.hierarchy import Hierarchy, Likelihoods, VariancePrior
+from bidsbayes.inference.laplace import variational_laplace
 from bidsbayes.io.dcm_fits import load_fits, save_fits
 
-PAIR = Network(
-    "pair",
-    ("X", "Y"),
-    (("X", "Y"), ("Y", "X")),
-    (("blocks", "X"),),
-    (("a", "X", "X"), ("b", "X", "X")),
-    centre_inputs=True,
-    conditions={"blocks": ("a", "b")},
-)
-EVENTS = pd.DataFrame(
-    {"onset": 10 + 36 * np.arange(10), "duration": 18, "trial_type": [*"ab"] * 5, "answer": "private"}
-)
+DESIGN = Path(__file__).parents[2] / "benchmarks/two_regions"
+(PAIR,) = load_models(DESIGN / "pair.toml").values()
+EVENTS = pd.read_table(DESIGN / "events.tsv").assign(answer="private")
 TRUTH = {"A[Y<-X]": 0.2, "C[X<-blocks]": 0.4}
 
 
@@ -55,6 +52,61 @@ def test_self_connections_at_rest_stay_at_zero():
     fits = [fit_dcm(model, simulate_rest(model, {}, tr=2, n_scans=150, seed=2 * seed), tr=2) for seed in range(30)]
     assert errors(fit_peb(fits, fields="A", n_threads=1), {"A[b<-a]": 0}).abs().max() < 2
     assert errors(fit_peb([replace(fit, recording=None) for fit in fits], fields="A"), {"A[b<-a]": 0}).min() < -2
+
+
+def test_the_seed_of_the_probes_hardly_moves_a_group(fits):
+    one, other = (fit_peb(fits[:12], fields=["A", "B"], seed=seed, n_threads=1).posterior for seed in (0, 1))
+    assert np.abs((one.mean - other.mean) / one.sd).max() < 0.25
+
+
+def test_a_real_resting_group_settles_where_more_rounds_would_leave_it(data, monkeypatch):
+    regions = ("PCC", "mPFC", "lIPC")
+    model = Network("default", regions, tuple(permutations(regions, 2)))
+    fits = []
+    for site in ("NYU", "UM1"):
+        table = pd.read_table(data / f"group-timeseries/abide/site-{site}_timeseries.tsv.gz", nrows=3000)
+        fits += [fit_dcm(model, series, tr=2) for _, series in list(table.groupby("participant_id", sort=False))[:10]]
+    options = {"fields": "A", "sites": np.repeat(["NYU", "UM"], 10), "n_threads": 1}
+    usual = fit_peb(fits, **options)
+    monkeypatch.setattr(rounds, "_SETTLED", 0.05)
+    longer = fit_peb(fits, **options)
+    assert usual.converged and longer.converged
+    assert np.abs((usual.posterior.mean - longer.posterior.mean) / usual.posterior.sd).max() < 0.3
+    assert np.abs(usual.whole.posterior.mean - usual.whole.prior_mean.ravel()).max() < 4, "no level has run away"
+
+
+@pytest.mark.parametrize("at_rest", [False, True])
+def test_the_skew_is_the_naive_sum_of_second_differences(fits, at_rest):
+    rest = Network("rest", ("a", "b"), (("a", "b"),))
+    fit = fit_dcm(rest, simulate_rest(rest, {"A[b<-a]": 0.3}, tr=2, n_scans=200), tr=2) if at_rest else fits[0]
+    problem = family_of(fit.recording.model).problem(fit.recording.model, fit.recording.runs)
+    found = variational_laplace(
+        problem.linearise, problem.noise, Gaussian(fit.posterior.mean, fit.prior.covariance / 8)
+    )
+    peak, covariance = found.posterior.mean, found.posterior.covariance
+
+    def slope(values):
+        return problem.noise.slopes(*problem.linearise(values), problem.noise.beliefs(found.noise)[1].mean)[1]
+
+    steps = 0.2 * np.linalg.cholesky(covariance).T
+    naive = sum(slope(peak + step) + slope(peak - step) - 2 * slope(peak) for step in steps)[: len(peak)] / 0.08
+    error = Skew(problem, np.random.default_rng(0)).measure(found, thorough=True) - naive
+    assert error @ covariance @ error < 0.2**2 * (naive @ covariance @ naive)
+
+
+def test_the_scores_gradient_is_that_of_the_evidence():
+    rng = np.random.default_rng(0)
+    roots = rng.normal(size=(6, 3, 3))
+    likelihoods = Likelihoods(rng.normal(size=(6, 3)), roots @ roots.mT)
+    prior = VariancePrior(np.ones(3), np.repeat(np.eye(2), 3, axis=1), np.array([False, True, False]))
+
+    def model(scores):
+        return Hierarchy(likelihoods, np.ones((6, 1)), np.zeros((1, 3)), np.ones((1, 3)), prior.variances(scores))
+
+    scores, step = rng.normal(size=(2, 5)) * [[0.5], [1e-6]]
+    change = model(scores + step).log_evidence - model(scores).log_evidence - scores @ step
+    assert change == pytest.approx(prior.gradient(model(scores), scores) @ step, rel=1e-4)
+    assert np.ptp(prior.variances(scores), axis=0)[1] == 0, "a confined variance has no site's factor"
 
 
 def test_saved_and_reordered_fits_pool_as_they_did(fits, tmp_path):

@@ -9,7 +9,10 @@ from scipy.signal import butter, sosfiltfilt
 from bidsbayes.dcm import Network, fit_dcm, simulate, simulate_rest
 from bidsbayes.dcm.balloon import Scanner
 from bidsbayes.dcm.families.bold.parameters import Layout
+from bidsbayes.dcm.families.spectral.family import SpectralFamily
+from bidsbayes.dcm.families.spectral.matrices import inverse, product
 from bidsbayes.dcm.families.spectral.transfer import transfer
+from bidsbayes.dcm.runs import make_runs
 from bidsbayes.inputs.errors import InputError
 
 FULL = Network("full", ("a", "b", "c"), tuple(permutations("abc", 2)))
@@ -24,6 +27,25 @@ def test_the_transfer_function_is_the_full_equations_answer_to_a_faint_wave():
     matrices = layout.matrices(np.array([[TRUTH.get(parameter.name, 0) for parameter in layout.parameters]], float))
     gains = transfer(matrices, Scanner(), np.array([0.05]))[0, 0, :, 0]
     np.testing.assert_allclose(np.fft.rfft(series, axis=0)[10] / 100 / 1e-3, gains, rtol=0.01)
+
+
+@pytest.mark.parametrize("standardised", [False, True])
+def test_the_quick_gradients_are_those_from_the_jacobian(standardised):
+    model = Network("m", FULL.regions, FULL.connections[1:])
+    series = [simulate_rest(FULL, TRUTH, tr=tr, n_scans=150) for tr in (2, 3)]
+    series = [(one - one.mean()) / one.std() if standardised else one for one in series]
+    problem = SpectralFamily().problem(model, make_runs(model, series, None, tr=[2, 3], field_strength=3))
+    points = np.random.default_rng(0).normal(problem.prior.mean, problem.prior.sd / 2, (2, len(problem.parameters)))
+    naive = [problem.noise.slopes(*problem.linearise(point), None)[1] for point in points]
+    np.testing.assert_allclose(problem.slopes(points), naive, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 9])
+def test_small_matrices_are_inverted_and_multiplied_as_numpy_does(n):
+    left, right = np.random.default_rng(n).normal(size=(2, 3, 4, n, n, 2)) @ [1, 1j]
+    left[..., 0, :-1] = 0
+    np.testing.assert_allclose(inverse(left), np.linalg.inv(left), atol=1e-9)
+    np.testing.assert_allclose(product(left, right.mT), left @ right.mT, atol=1e-12)
 
 
 def test_networks_drawn_from_the_prior_are_recovered():

@@ -14,7 +14,7 @@ from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.threads import blocks
 from bidsbayes.dcm.balloon import Scanner, linearised_balloon
 from bidsbayes.dcm.families.bold.parameters import Layout, coupling_rates, fmri_prior
-from bidsbayes.dcm.fit import DcmFit
+from bidsbayes.dcm.fit import DcmFit, explained_percent
 from bidsbayes.dcm.inputs import event_times, is_events, sampled_values
 from bidsbayes.dcm.network import Network
 from bidsbayes.dcm.runs import Run, data_digest, without_confounds
@@ -143,7 +143,7 @@ def fit_fmri(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit
     (prediction,) = forward(posterior.mean[None])
     residual = without_confounds(data - prediction, confounds)
     fitness = float(np.sum(n_scans * found.noise - np.exp(found.noise) * np.square(residual).sum(axis=0)) / 2)
-    return DcmFit.of(
+    return DcmFit.from_inversion(
         model,
         forward.layout.parameters,
         replace(found, prior=prior, posterior=posterior, log_likelihood=fitness),
@@ -153,6 +153,7 @@ def fit_fmri(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit
         axis=run.tr * np.arange(n_scans),
         observed=prediction + residual,
         predicted=prediction,
+        explained_variance=explained_percent(*(without_confounds(one, run.nuisance) for one in (data, residual))),
         data_digest=data_digest(model, runs),
         data_scale=scale,
     )

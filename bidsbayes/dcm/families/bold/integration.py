@@ -42,7 +42,7 @@ class Timeline:
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, inputs: Inputs, sample_times: Array) -> Timeline:
+    def from_inputs(cls, inputs: Inputs, sample_times: Array) -> Timeline:
         """For ``(scans, regions)`` times. The states are at rest until the first input, or the first scan."""
         changes = inputs.times[inputs.times < sample_times.max()]
         times = np.concatenate([changes, sample_times.ravel()])

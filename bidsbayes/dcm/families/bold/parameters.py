@@ -90,6 +90,11 @@ class Layout:
             parts["epsilon"][:, 0],
         )
 
+    def fixed_entries(self, matrices: np.ndarray) -> np.ndarray:
+        """The entries of ``(B, n, n)`` matrices that stand where the parameters of A do, in their order."""
+        _, targets, sources = self._places["A"].T
+        return matrices[:, targets, sources]
+
 
 def coupling_rates(coupling: np.ndarray) -> np.ndarray:
     """``(..., n, n)`` couplings with their diagonal turned from a log scale into Hz."""

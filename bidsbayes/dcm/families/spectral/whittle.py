@@ -9,13 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bidsbayes.compute.threads import blocks
+from bidsbayes.dcm.families.spectral.matrices import inverse, product
 from bidsbayes.dcm.problem import Problem
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import Assessment
 
 Array = np.ndarray
 
-_FEWEST_PAIRS, _PAIRS_PER_PARAMETER, _BATCH = 256, 3, 128
+_FEWEST_PAIRS = 256
+_PAIRS_PER_PARAMETER = 3
+_BATCH = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +55,8 @@ class WhittleNoise:
 
         With ``relative``, they are spectra, each of which is first brought to the prediction's power.
         """
-        whitener = np.linalg.inv(np.linalg.cholesky(prediction))
-        white = whitener @ values @ whitener.conj().mT
+        whitener = np.broadcast_to(inverse(np.linalg.cholesky(prediction)), values.shape)
+        white = product(product(whitener, values), whitener.conj().mT)
         if relative:
             white /= _mean_diagonal(white)
         white -= _mean_diagonal(white) * np.eye(prediction.shape[-1])
@@ -65,9 +68,15 @@ class WhittleNoise:
 
     def slopes(self, prediction: Array, jacobian: Array, values: Array) -> tuple[float, Array]:
         """See ``SampledNoise``."""
-        inverse = np.linalg.inv(prediction)
-        pull = self.counts[:, None, None] * inverse @ (self.spectra / self.gains(prediction) - prediction) @ inverse
+        pull = whittle_pull(prediction, self.spectra, self.counts)
         return self.log_likelihood(prediction, None), (jacobian.reshape(len(jacobian), -1) @ pull.mT.ravel()).real
+
+
+def whittle_pull(prediction: Array, observed: Array, counts: Array) -> Array:
+    """``(..., F, n, n)`` matrices ``p``. A small change ``d`` of the prediction gains ``trace(p @ d)`` nats."""
+    precision = inverse(prediction)
+    ratio = product(precision, np.broadcast_to(observed, prediction.shape))
+    return counts[:, None, None] * (product(ratio, precision) / _mean_diagonal(ratio) - precision)
 
 
 def _mean_diagonal(matrices: Array) -> Array:
@@ -80,7 +89,8 @@ def widened(problem: Problem, posterior: Gaussian, seed: int) -> Gaussian:
     Spectra pin the connections to a curved ridge, whose tangent claims too much. So the score that each draw's spectra
     would give is regressed on the draws. The slope stands in for the tangent, and the residual counts as more noise.
     """
-    noise, size = problem.noise, len(posterior.mean)
+    noise = problem.noise
+    size = len(posterior.mean)
     prediction, jacobian = problem.linearise(posterior.mean)
     root = np.linalg.cholesky(posterior.covariance)
     slopes = root.T @ noise.whitened(prediction, jacobian)
