@@ -181,7 +181,7 @@ def real_study() -> list[dict[str, object]]:
 
 
 def abide_fits() -> pd.DataFrame:
-    """Each person's row with a ``fit`` of four regions of the default network. One has a flat region, and is left out."""
+    """Each person's row with a ``fit`` of four regions of the default network. One with a flat region is left out."""
     folder = DATA / "group-timeseries" / "abide"
     people = pd.read_table(folder / "participants.tsv").query("flat_regions == 0")
     series = pd.concat(map(pd.read_table, folder.glob("site-*"))).groupby("participant_id")

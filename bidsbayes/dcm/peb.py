@@ -186,7 +186,7 @@ def fit_peb(
         pooled = _with_the_others(parameters, every, size) if can_refit else parameters
         sessions = [[Session(fit, pooled, seed) for fit in own] for own in people]
         confined = np.array([parameter.field in FAMILIES[every[0].kind].confined_fields for parameter in pooled])
-        group = Group(sessions, every[0].beliefs(pooled)[0], confined, matrix - centres, members)
+        group = Group(sessions, every[0].beliefs(pooled)[0], confined, matrix - centres, members, can_refit)
         found = pool_with_refits(group, len(parameters), n_threads) if can_refit else pool(group)
         places = np.arange(size * len(pooled)).reshape(size, -1)[:, : len(parameters)]
         return PebFit(

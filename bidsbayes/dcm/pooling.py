@@ -17,6 +17,9 @@ Array = np.ndarray
 _USUAL_SHARE = 1 / 16
 # The data say little of a confined parameter's spread unless it is large, and a spread that is not there biases others.
 _CONFINED_SHARE = 1 / 128
+# With refits, the greatest shares. Past them Laplace's method fails a subject, and the spread then feeds on its errors.
+_LARGEST_SHARE = 4.0
+_LARGEST_CONFINED_SHARE = 1 / 4
 # The prior sd of the effect of one sd of a covariate, as a share of the sd of subjects' estimates within sites.
 _EFFECT_SHARE = 0.5
 
@@ -46,6 +49,8 @@ class Group:
         ``(n, P)`` covariates, among them a constant.
     members : ndarray
         ``(S, n)``, one where a person is at a site.
+    can_refit : bool
+        Whether any session can be fitted again.
     """
 
     people: Sequence[Sequence[Session]]
@@ -53,6 +58,7 @@ class Group:
     confined: Array
     centred: Array
     members: Array
+    can_refit: bool
 
     @cached_property
     def design(self) -> Array:
@@ -63,7 +69,8 @@ class Group:
     def variance_prior(self) -> VariancePrior:
         """Of the variances between subjects."""
         shares = np.where(self.confined, _CONFINED_SHARE, _USUAL_SHARE)
-        return VariancePrior(shares * self.prior.sd**2, self.members, self.confined)
+        largest = np.where(self.confined, _LARGEST_CONFINED_SHARE, _LARGEST_SHARE if self.can_refit else np.inf)
+        return VariancePrior(shares * self.prior.sd**2, largest * self.prior.sd**2, self.members, self.confined)
 
     @cached_property
     def _is_constant(self) -> Array:

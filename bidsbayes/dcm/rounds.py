@@ -25,11 +25,15 @@ _REACH = 0.75
 _VARIANCE_REACH = 1.0
 # In posterior sds: the steps that end the rounds, for the effects of interest, and for all else.
 _SETTLED = 0.25
-_OTHERS_SETTLED = 0.5
+_OTHERS_SETTLED = 0.35
 # Skews are measured thoroughly once steps are shorter than this, in posterior sds, and again after each such distance.
 _NEAR = 1.0
 # A refit that stops short errs the same way in all, so its tolerance in nats is this over the root of their number.
 _TOLERANCE = 0.3
+# Rounds that go on for longer than this may be following those errors, so the tolerance then falls.
+_USUAL_ROUNDS = 4
+# After this many rounds, steps are halved, which ends the swings of a curvature that is too low.
+_FULL_STEPS = 8
 _REMEMBERED_STEPS = 4
 # The expected curvature is too low for confined parameters, so their steps are damped by this many prior precisions.
 _CONFINED_DAMPING = 3.0
@@ -55,7 +59,8 @@ def pool_with_refits(group: Group, n_of_interest: int, n_threads: int | None) ->
     probed_at: Array | None = None
     thorough = False
     for turn in range(_MOST_ROUNDS):
-        _refit(group, effects, scores, thorough, n_threads)
+        tolerance = _TOLERANCE / np.sqrt(len(group.people)) / max(1, turn / _USUAL_ROUNDS) ** 2
+        _refit(group, effects, scores, tolerance, thorough, n_threads)
         model = group.with_scaled_priors(group.model(scores), effects)
         slope, precision = model.information
         point = np.append(effects, scores)
@@ -76,7 +81,7 @@ def pool_with_refits(group: Group, n_of_interest: int, n_threads: int | None) ->
         pooled = group.result(model, scores, bool(is_settled))
         if is_settled:
             break
-        effects, scores = scoring.step(effects, secants)
+        effects, scores = scoring.step(effects, secants, 1.0 if turn < _FULL_STEPS else 0.5)
         if probed_at is None:
             thorough = _distance(effects_left) < _NEAR
         else:
@@ -86,8 +91,10 @@ def pool_with_refits(group: Group, n_of_interest: int, n_threads: int | None) ->
     return pooled
 
 
-def _refit(group: Group, effects: Array, scores: Array, thorough: bool, n_threads: int | None) -> None:
-    refit = partial(refit_person, tolerance=_TOLERANCE / np.sqrt(len(group.people)), thorough=thorough)
+def _refit(
+    group: Group, effects: Array, scores: Array, tolerance: float, thorough: bool, n_threads: int | None
+) -> None:
+    refit = partial(refit_person, tolerance=tolerance, thorough=thorough)
     jobs = zip(group.people, group.design @ effects, group.variance_prior.variances(scores), strict=True)
     thread_map(lambda job: refit(*job), jobs, n_threads)
 
@@ -121,7 +128,7 @@ class _Scoring:
         """How far the ``(columns, K)`` effects and the free scores are from the peak, in posterior sds."""
         return self._split(np.abs(self._covariance @ self._gradient) / np.sqrt(self._covariance.diagonal()))
 
-    def step(self, effects: Array, secants: Sequence[_Secant]) -> tuple[Array, Array]:
+    def step(self, effects: Array, secants: Sequence[_Secant], pace: float) -> tuple[Array, Array]:
         """The next effects and scores, with the least damping that keeps them within reach."""
         group = self._group
         precision = self._stiffened(secants)
@@ -129,7 +136,7 @@ class _Scoring:
         confined = np.tile(group.confined, len(effects))
         least = np.pad(_CONFINED_DAMPING * confined, (0, self._free_scores.sum()))
         for damping in (0, *2.0 ** np.arange(20)):
-            step = np.linalg.solve(precision + np.diag((damping + least) * prior_precision), self._gradient)
+            step = pace * np.linalg.solve(precision + np.diag((damping + least) * prior_precision), self._gradient)
             of_effects, of_free_scores = self._split(step)
             if np.all(np.sqrt(np.mean((group.design @ of_effects) ** 2, axis=0)) < _REACH * group.prior.sd):
                 break

@@ -14,9 +14,8 @@ Array = np.ndarray
 # The prior sds of a parameter's log variance between subjects, and of a site's log factor on those.
 _VARIANCE_SD = 2.0
 _SITE_SD = 0.7
-# For a confined parameter: that prior sd, and the most that its variance may be, as a multiple of the usual one.
+# The first of those for a confined parameter.
 _CONFINED_SD = 1.0
-_CONFINED_CEILING = 32.0
 _FARTHEST_SCORE = 6.0
 _CANDIDATES = 40
 
@@ -180,49 +179,55 @@ class VariancePrior:
 
     Attributes
     ----------
-    usual : ndarray
-        ``(K,)`` the variances' prior medians.
+    usual, ceiling : ndarray
+        ``(K,)`` the variances' prior medians, and the most that they may be before a site's factor.
     members : ndarray
         ``(S, n)``, one where a subject is at a site.
     confined : ndarray
-        ``(K,)`` whether a variance stays near the usual one: with a tighter prior, a ceiling and no site's factor.
+        ``(K,)`` whether a variance stays near the usual one: with a tighter prior, and no site's factor.
     """
 
     usual: Array
+    ceiling: Array
     members: Array
     confined: Array
 
     @cached_property
     def sds(self) -> Array:
         """Of the logs."""
-        of_sites = np.full(len(self.members), _SITE_SD if len(self.members) > 1 else 0.0)
+        of_sites = np.full(len(self.members), _SITE_SD)
         return np.append(np.where(self.confined, _CONFINED_SD, _VARIANCE_SD), of_sites)
+
+    @cached_property
+    def _loadings(self) -> Array:
+        """Sites' factors have a geometric mean of one, or together they could lift a variance past its ceiling."""
+        return self.members - 1 / len(self.members)
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """The least and the greatest scores."""
-        upper = np.where(self.confined, np.log(_CONFINED_CEILING) / _CONFINED_SD, _FARTHEST_SCORE)
+        upper = np.minimum(np.log(self.ceiling / self.usual) / self.sds[: len(self.usual)], _FARTHEST_SCORE)
         upper = np.append(upper, np.full(len(self.members), _FARTHEST_SCORE))
         return np.full(len(upper), -_FARTHEST_SCORE), upper
 
     def variances(self, scores: Array) -> Array:
         """``(n, K)``."""
         of_parameters, of_sites = np.split(self.sds * scores, [len(self.usual)])
-        return self.usual * np.exp(of_parameters + np.outer(of_sites @ self.members, ~self.confined))
+        return self.usual * np.exp(of_parameters + np.outer(of_sites @ self._loadings, ~self.confined))
 
     def gradient(self, model: Hierarchy, scores: Array, effects: Array | None = None) -> Array:
         """The slope of the scores' log posterior, for the model that has their variances."""
         slopes = model.variance_gradient(effects)
-        return self.sds * np.append(slopes.sum(axis=0), self.members @ slopes @ ~self.confined) - scores
+        return self.sds * np.append(slopes.sum(axis=0), self._loadings @ slopes @ ~self.confined) - scores
 
     def precision(self, model: Hierarchy) -> Array:
         """The expected curvature of that log posterior."""
         variances = model.variances
         information = model.blurred[0].curvatures ** 2 * variances[:, None] * variances[..., None] / 2
-        with_sites = self.members @ (information @ ~self.confined)
-        of_logs = np.block(
-            [[information.sum(axis=0), with_sites.T], [with_sites, np.diag(with_sites @ ~self.confined)]]
-        )
+        with_scaled = information @ ~self.confined
+        with_sites = self._loadings @ with_scaled
+        among_sites = self._loadings * (with_scaled @ ~self.confined) @ self._loadings.T
+        of_logs = np.block([[information.sum(axis=0), with_sites.T], [with_sites, among_sites]])
         return of_logs * np.outer(self.sds, self.sds) + np.eye(len(self.sds))
 
 

@@ -68,9 +68,10 @@ def test_a_real_resting_group_settles_where_more_rounds_would_leave_it(data, mon
         fits += [fit_dcm(model, series, tr=2) for _, series in list(table.groupby("participant_id", sort=False))[:10]]
     options = {"fields": "A", "sites": np.repeat(["NYU", "UM"], 10), "n_threads": 1}
     usual = fit_peb(fits, **options)
-    monkeypatch.setattr(rounds, "_SETTLED", 0.05)
+    monkeypatch.setattr(rounds, "_SETTLED", 0)
+    monkeypatch.setattr(rounds, "_MOST_ROUNDS", 14)
     longer = fit_peb(fits, **options)
-    assert usual.converged and longer.converged
+    assert usual.converged and not longer.converged
     assert np.abs((usual.posterior.mean - longer.posterior.mean) / usual.posterior.sd).max() < 0.3
     assert np.abs(usual.whole.posterior.mean - usual.whole.prior_mean.ravel()).max() < 4, "no level has run away"
 
@@ -98,7 +99,7 @@ def test_the_scores_gradient_is_that_of_the_evidence():
     rng = np.random.default_rng(0)
     roots = rng.normal(size=(6, 3, 3))
     likelihoods = Likelihoods(rng.normal(size=(6, 3)), roots @ roots.mT)
-    prior = VariancePrior(np.ones(3), np.repeat(np.eye(2), 3, axis=1), np.array([False, True, False]))
+    prior = VariancePrior(np.ones(3), np.full(3, np.inf), np.repeat(np.eye(2), 3, axis=1), np.array([False, True, False]))
 
     def model(scores):
         return Hierarchy(likelihoods, np.ones((6, 1)), np.zeros((1, 3)), np.ones((1, 3)), prior.variances(scores))
