@@ -26,9 +26,11 @@ MODELS = [replace(PAIR, name=kind, modulates=(("odd", *link),)) for kind, *link 
 def real(seed: int) -> list[DcmFit]:
     """The four models of the worked study, fitted as the command fits them."""
     models = load_models(Path(__file__).parents[1] / "dcm/mismatch/models.toml")
-    data, start = read_evoked(DATA / "dcm-erp/real_mmn/mmn-ave.fif", STORED["source_mni_mm"]), time.process_time()
+    data = read_evoked(DATA / "dcm-erp/real_mmn/mmn-ave.fif", STORED["source_mni_mm"])
+    start = time.process_time()
     fits = fit_evoked_models([*models.values()], data, seed=seed, n_threads=1)
-    seconds, steps = time.process_time() - start, sum(fit.iterations for fit in fits)
+    seconds = time.process_time() - start
+    steps = sum(fit.iterations for fit in fits)
     rows = [
         {
             "model": fit.model,
@@ -43,7 +45,8 @@ def real(seed: int) -> list[DcmFit]:
 
 def agreement(fits: tuple[DcmFit, ...]) -> dict[str, object]:
     """One model's fits under different seeds. A sign is claimed if its probability passes 0.95."""
-    energies, table = np.array([fit.free_energy for fit in fits]), pd.concat([fit.parameters for fit in fits])
+    energies = np.array([fit.free_energy for fit in fits])
+    table = pd.concat([fit.parameters for fit in fits])
     claimed = table[(table["probability"] > 0.95) & (table["field"] == "B")].groupby("parameter")["mean"]
     return {
         "model": fits[0].model,
@@ -58,7 +61,8 @@ def agreement(fits: tuple[DcmFit, ...]) -> dict[str, object]:
 
 def recovery(true: int, size: float, count: int = 60) -> dict[str, object]:
     """Parameters at half their prior sd, random dipoles in the right A1 and STG, and 10% noise."""
-    lead_field, wins = np.array(STORED["G"])[[1, 3]], 0
+    lead_field = np.array(STORED["G"])[[1, 3]]
+    wins = 0
     prior = fit_evoked(
         MODELS[true], simulate_evoked(MODELS[true], {"moment[a<-x]": 1}, ["usual", "odd"], lead_field), n_starts=1
     )

@@ -57,7 +57,8 @@ def recovery(name: str, rival: str) -> dict[str, object]:
 def weak_signal(count: int = 40) -> Iterator[dict[str, object]]:
     """A real fit, against series with its cross-spectra whose phases are random, so that nothing follows the inputs."""
     model, data = read_dcm(DATA / "dcm-fmri/hard/DCM_weak_signal.mat")
-    series, rng = data.pop("timeseries").to_numpy(), np.random.default_rng(0)
+    series = data.pop("timeseries").to_numpy()
+    rng = np.random.default_rng(0)
     turns = np.exp(2j * np.pi * rng.uniform(size=(count, len(series) // 2 + 1, 1)))
     shuffled = np.fft.irfft(np.fft.rfft(series - series.mean(axis=0), axis=0) * turns, len(series), axis=1)
     for conventions in ("default", "spm"):

@@ -47,7 +47,8 @@ def speed() -> Iterator[dict[str, object]]:
 
 def rest_recovery() -> Iterator[dict[str, object]]:
     """Four regions, 400 scans, and connections drawn with an sd of 0.15 Hz."""
-    model, sections = connected(list("abcd")), butter(2, [0.01, 0.08], "band", fs=0.5, output="sos")
+    model = connected(list("abcd"))
+    sections = butter(2, [0.01, 0.08], "band", fs=0.5, output="sos")
     frequencies = np.fft.rfftfreq(1024, 2)[:, None]
     inside = (frequencies > 0.01) & (frequencies < 0.08)
     changes = {
@@ -88,12 +89,14 @@ def four_sites(seed: int) -> pd.DataFrame:
             "trial_type": [*"u" * 12, *"vvv"],
         }
     )
-    rng, sites = np.random.default_rng(seed), np.arange(60) % 4
+    rng = np.random.default_rng(seed)
+    sites = np.arange(60) % 4
     design = pd.DataFrame(
         {"age": rng.normal(size=60), "patient": 1.0 * (np.arange(60) // 4 < np.array([5, 7, 8, 10])[sites])}
     )
     spread = np.array([0.7, 0.9, 1.1, 1.25])[sites, None] * rng.normal(size=(60, 4))
-    values, fits = 0.2 + 0.1 * (design.to_numpy() @ np.eye(2, 4) + spread + sites[:, None] / 2), []
+    values = 0.2 + 0.1 * (design.to_numpy() @ np.eye(2, 4) + spread + sites[:, None] / 2)
+    fits = []
     for row in values:
         truth = (
             {"C[a<-u]": 1.5}

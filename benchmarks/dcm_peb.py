@@ -160,7 +160,7 @@ def power(studies: int = 6) -> Iterator[dict[str, object]]:
             fit_peb(study(laterality, means, sds, seed), COVARIATES, n_threads=1).parameters
             for seed in range(FIRST_SEED, FIRST_SEED + studies)
         ]
-        table = pd.concat(tables).query("covariate != 'mean'")
+        table = pd.concat(tables).query("covariate != 'Mean'")
         own = (table["covariate"] == "LI") & (table["parameter"] == PUBLISHED)
         yield {
             "effect": effect,

@@ -21,9 +21,12 @@ class FieldConstants(NamedTuple):
 
     Attributes
     ----------
-    offset, slope : in Hz, the frequency offset at a vessel's wall, and intravascular relaxation against extraction
-    ratio, ratio_variance : of intravascular to extravascular signal, and the prior variance of its log
-    decay_time : a usual T2* of grey matter in seconds, which only weighs the echoes of a multi-echo run
+    offset, slope : float
+        In Hz: the frequency offset at a vessel's wall, and intravascular relaxation against extraction.
+    ratio, ratio_variance : float
+        Of intravascular to extravascular signal, and the prior variance of its log.
+    decay_time : float
+        An assumed T2* of grey matter in seconds, which only weighs the echoes of a multi-echo run.
     """
 
     offset: float
@@ -37,7 +40,8 @@ _OFFSET_HZ_PER_TESLA = 28.265
 _BY_FIELD = {
     1.5: FieldConstants(40.3, 25.0, 1.0, 1 / 256, 0.065),
     3.0: FieldConstants(3 * _OFFSET_HZ_PER_TESLA, 110.0, 0.47, 0.24**2, 0.045),
-    7.0: FieldConstants(7 * _OFFSET_HZ_PER_TESLA, 340.0, 0.026, 0.83**2, 0.028),
+    # With so little signal from blood, the slope hardly matters, and none is known.
+    7.0: FieldConstants(7 * _OFFSET_HZ_PER_TESLA, 0.0, 0.026, 0.83**2, 0.032),
 }
 
 
@@ -51,7 +55,8 @@ class Scanner:
     @classmethod
     def checked(cls, echo_time: float | None, field_strength: float | None) -> tuple[Scanner, list[str]]:
         """A scanner, with a note on whatever had to be assumed."""
-        default, assumed = cls(), []
+        default = cls()
+        assumed = []
         if echo_time is None:
             assumed.append(f"an echo time of {1000 * default.echo_time:g} ms")
         elif not 0.001 <= echo_time <= 0.2:

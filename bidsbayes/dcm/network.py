@@ -33,16 +33,26 @@ class Network:
 
     Attributes
     ----------
-    connections : (source, target) pairs
-    drives : (input, region) pairs
-    modulates : (input, source, target) triples
-    gates : (gating region, source, target) triples
-    conditions : the trial types of each input (default: the one with its name)
-    delays : when in a scan each region is acquired, in seconds
-    kinds : in an evoked model, ("forward", "backward" or "lateral", source, target) for each connection
-    reduced_from : the model from whose fit the commands score this one
-    dormant : (source, target) pairs that have no strength but what a modulation or a gate gives them
-    remarks : what its fits should say of how the model was read
+    connections : tuple
+        ``(source, target)`` pairs.
+    drives : tuple
+        ``(input, region)`` pairs.
+    modulates : tuple
+        ``(input, source, target)`` triples.
+    gates : tuple
+        ``(gating region, source, target)`` triples.
+    conditions : dict
+        The trial types of each input. The default is the one with its name.
+    delays : dict
+        When in a scan each region is acquired, in seconds.
+    reduced_from : str or None
+        The model from whose fit the commands score this one.
+    kinds : tuple
+        In an evoked model, ``("forward", "backward" or "lateral", source, target)`` for each connection.
+    dormant : tuple
+        ``(source, target)`` pairs that have no strength but what a modulation or a gate gives them.
+    remarks : tuple of str
+        What its fits should say of how the model was read.
     """
 
     name: str
@@ -77,6 +87,9 @@ class Network:
                 )
         if len(self.couplings) > MAX_DCM_PARAMETERS:
             raise InputError(f"The model has {len(self.couplings)} parameters; the limit is {MAX_DCM_PARAMETERS}.")
+
+    def __repr__(self) -> str:
+        return f"<Network | {self.name!r}, {len(self.regions)} regions, {len(self.couplings)} couplings>"
 
     @classmethod
     def from_graph(cls, graph: nx.Graph, name: str | None = None, *, centre_inputs: bool = False) -> Network:

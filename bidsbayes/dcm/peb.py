@@ -38,11 +38,16 @@ class PebFit:
 
     Attributes
     ----------
-    prior, posterior : over the (P, K) effects, flattened. Columns past the ``covariates`` code the sites.
-    centres : (covariates,) what was taken from each, so that the mean is that at their average
-    free_energy : in nats, subjects' own included
-    notes : what the result risks, if any fit could not be fitted again, and how to mend that
-    whole : the model of all the parameters that were pooled, with those of ``model`` first
+    posterior : Gaussian
+        Over the ``(P, K)`` effects, flattened. The design's columns past the ``covariates`` code the sites.
+    centres : ndarray
+        What was taken from each covariate, so that the mean is that at their average.
+    free_energy : float
+        In nats, with the subjects' own.
+    notes : tuple of str
+        What the result risks, if any fit could not be fitted again, and how to mend that.
+    whole : Hierarchy or None
+        The model of all the parameters that were pooled, with those of ``model`` first.
     """
 
     free_parameters: tuple[Parameter, ...]
@@ -56,9 +61,16 @@ class PebFit:
     notes: tuple[str, ...] = ()
     whole: Hierarchy | None = None
 
+    def __repr__(self) -> str:
+        state = "" if self.converged else ", not converged"
+        return (
+            f"<PebFit | {len(self.model.design)} subjects, {len(self.free_parameters)} parameters, "
+            f"{len(self.covariates)} covariates, {len(self.sites)} sites{state}>"
+        )
+
     @property
     def prior(self) -> Gaussian:
-        """See the class."""
+        """The prior of the effects in ``posterior``."""
         return Gaussian(self.model.prior_mean.ravel(), np.diag(self.model.prior_variance.ravel()))
 
     @cached_property
@@ -74,7 +86,8 @@ class PebFit:
 
         ``mean`` and ``sd`` are the full model's, and ``pruned_mean`` is that of the best model that the search found.
         """
-        rows, tables = np.eye(len(self.model.prior_mean)), []
+        rows = np.eye(len(self.model.prior_mean))
+        tables = []
         chances, pruned = (
             values.reshape(len(rows), -1) for values in (self.search.probability, self.search.posterior.mean)
         )
@@ -87,7 +100,8 @@ class PebFit:
 
     def contrast(self, contrast: ContrastLike, name: str = "contrast") -> pd.DataFrame:
         """Rows like those of ``parameters`` for a weighted sum of the design's columns, as they were given."""
-        weights, constant = contrast_weights(contrast, self.covariates), np.ptp(self.model.design, axis=0) == 0
+        weights = contrast_weights(contrast, self.covariates)
+        constant = np.ptp(self.model.design, axis=0) == 0
         weights = np.pad(
             weights - weights[constant[: len(weights)]].sum() * self.centres, (0, len(constant) - len(weights))
         )
@@ -97,7 +111,8 @@ class PebFit:
         """Its probability is by the Savage-Dickey ratio in the full model."""
         picks = np.kron(row, np.eye(len(self.free_parameters)))
         after = Gaussian(picks @ self.posterior.mean, picks @ self.posterior.covariance @ picks.T)
-        mean, variance = row @ self.model.prior_mean, row**2 @ self.model.prior_variance
+        mean = row @ self.model.prior_mean
+        variance = row**2 @ self.model.prior_variance
         odds = ((after.mean / after.sd) ** 2 - mean**2 / variance + np.log(after.sd**2 / variance)) / 2
         table = parameter_table(self.free_parameters, after).assign(probability=expit(odds))
         table.insert(0, "covariate", name)
@@ -150,13 +165,32 @@ def fit_peb(
 
     Parameters
     ----------
-    fits : one for each person, of one model; or for each a list of its sessions, which share their parameters
-    design : one row for each person. A constant is added if there is none, and the other columns are centred.
-    fields : such as ``"A"`` and ``"B"``, or parameters' full names
-    sites : each person's site. Sites get their own means, and their own factor on the between-subject variances.
-    conventions : ``"spm"`` takes the first column as the mean, centres nothing, and has SPM's priors and search
-    variances : under SPM's conventions, whether ``"each"`` parameter has its own between-subject variance
-    seed, n_threads : of the refits
+    fits : sequence of DcmFit
+        One for each person, of one model; or for each a list of its sessions, which share their parameters.
+    design : DataFrame, optional
+        One row for each person. A constant is added if there is none, and the other columns are centred.
+    fields : sequence of str
+        Such as ``"A"`` and ``"B"``, or parameters' full names.
+    sites : sequence, optional
+        Each person's site. Sites get their own means, and their own factor on the between-subject variances.
+    conventions : {"default", "spm"}
+        ``"spm"`` takes the first column as the mean, centres nothing, and has SPM's priors and search.
+    variances : {"each", "one"}
+        Under SPM's conventions, whether each parameter has its own between-subject variance.
+    seed : int
+        Seeds the refits' probes for skew.
+    n_threads : int, optional
+        The refits' threads. The default is one for each core.
+
+    Returns
+    -------
+    PebFit
+        The group's effects.
+
+    Examples
+    --------
+    >>> peb = fit_peb(fits, participants[["age"]], fields=["B"], sites=participants["site"])
+    >>> peb.parameters.query("probability > 0.95")
     """
     check_conventions(conventions)
     people = [[own] if isinstance(own, DcmFit) else list(own) for own in fits]
@@ -166,7 +200,8 @@ def fit_peb(
         raise InputError(f"The design has {len(design)} rows, but there are fits of {len(people)} subjects.")
     if conventions == "default" and np.ptp(check_covariates(design), axis=0).all():
         design = pd.concat([pd.Series(1.0, design.index, name="mean"), design], axis=1)
-    matrix, (labels, members) = check_covariates(design), site_members(sites, len(people))
+    matrix = check_covariates(design)
+    labels, members = site_members(sites, len(people))
     check_within_sites(design, members)
     size = matrix.shape[1] + len(labels) - 1
     if len(people) < size + 2 or size * len(parameters) > MAX_PEB_EFFECTS:

@@ -60,6 +60,10 @@ class Recording:
     model: Network
     runs: tuple[Run, ...]
 
+    def __repr__(self) -> str:
+        n_scans = sum(len(run.series) for run in self.runs)
+        return f"<Recording | {self.model.name!r}, {len(self.runs)} runs, {n_scans} scans>"
+
 
 def without_confounds(values: np.ndarray, confounds: np.ndarray) -> np.ndarray:
     """The part of ``(T, n)`` values that ``(T, C)`` confounds do not explain."""
@@ -130,7 +134,9 @@ def require_signal(model: Network, runs: Sequence[Run]) -> None:
     """Refuse series that are constant, or that the confounds explain wholly."""
     for run in runs:
         left = without_confounds(run.series, run.nuisance).std(axis=0)
-        for index in np.flatnonzero(left <= 1e-7 * np.abs(run.series).max(axis=0))[:1]:
+        is_flat = left <= 1e-7 * np.abs(run.series).max(axis=0)
+        if is_flat.any():
+            index = int(is_flat.argmax())
             raise InputError(
                 f"The series '{model.regions[index]}' is constant, or is a sum of the confounds. Check its extraction."
             )
@@ -147,7 +153,8 @@ def data_digest(model: Network, runs: Sequence[Run]) -> str:
 
 def _numbers(table: pd.DataFrame, kind: str) -> np.ndarray:
     values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    for row, column in np.argwhere(~np.isfinite(values))[:1]:
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
         raise InputError(f"The {kind} '{table.columns[column]}' has no finite number in row {row + 1}. Fill it in.")
     return values
 

@@ -23,7 +23,8 @@ def _extend_order(coefficients: np.ndarray, partial: np.ndarray) -> np.ndarray:
 def partial_autocorrelations(correlations: np.ndarray) -> np.ndarray:
     """Partial autocorrelations ``(p, N)``, clipped to be stationary, from those at lags 1 to p."""
     partials = np.empty_like(correlations)
-    coefficients, variance = correlations[:0], 1.0
+    coefficients = correlations[:0]
+    variance = 1.0
     for lag in range(len(correlations)):
         unexplained = correlations[lag] - (coefficients * correlations[:lag][::-1]).sum(axis=0)
         partials[lag] = np.clip(unexplained / variance, -LARGEST_CORRELATION, LARGEST_CORRELATION)
@@ -49,7 +50,8 @@ def whitening_filters(partials: np.ndarray) -> np.ndarray:
 def autocorrelations(partials: np.ndarray, n_lags: int) -> np.ndarray:
     """The process's autocorrelation at lags 0 to ``n_lags - 1``, as ``(n_lags, N)``."""
     order, size = partials.shape
-    result, coefficients = np.zeros((n_lags, size), partials.dtype), partials.copy()
+    result = np.zeros((n_lags, size), partials.dtype)
+    coefficients = partials.copy()
     result[0] = 1
     for lag in range(1, n_lags):
         if lag <= order:
@@ -58,7 +60,9 @@ def autocorrelations(partials: np.ndarray, n_lags: int) -> np.ndarray:
                 for n in range(size):
                     coefficients[k, n] -= partials[lag - 1, n] * before[lag - 2 - k, n]
         for k in range(min(lag, order)):
-            target, weights, source = result[lag], coefficients[k], result[lag - 1 - k]
+            target = result[lag]
+            weights = coefficients[k]
+            source = result[lag - 1 - k]
             for n in range(size):
                 target[n] += weights[n] * source[n]
     return result
@@ -76,7 +80,8 @@ def residual_bias(basis: np.ndarray, order: int) -> np.ndarray:
 
     Parameters
     ----------
-    basis : (T, P) orthonormal columns that span the design
+    basis : ndarray
+        ``(T, P)`` orthonormal columns that span the design.
 
     Returns
     -------
@@ -128,10 +133,12 @@ def precision_terms(basis: np.ndarray, order: int) -> np.ndarray:
 
 def _cross_terms(left: np.ndarray, right: np.ndarray, order: int) -> np.ndarray:
     """``precision_terms`` between ``(..., T, K)`` and ``(..., T, P)`` columns, as ``(..., pairs, K, P)``."""
-    n_scans, left = left.shape[-2], left.mT
+    n_scans = left.shape[-2]
+    left = left.mT
     terms = []
     for i, j in combinations_with_replacement(range(order + 1), 2):
-        early, late = slice(i, n_scans - j), slice(j, n_scans - i)
+        early = slice(i, n_scans - j)
+        late = slice(j, n_scans - i)
         product = left[..., early] @ right[..., late, :]
         terms.append(product if i == j else product + left[..., late] @ right[..., early, :])
     return np.stack(terms, axis=-3)
@@ -143,7 +150,8 @@ def bordered_terms(columns: np.ndarray, basis: np.ndarray, basis_terms: np.ndarr
     joined = np.concatenate([columns, np.broadcast_to(basis, (len(columns), *basis.shape))], axis=-1)
     terms = np.empty((len(columns), len(basis_terms), joined.shape[-1], joined.shape[-1]))
     terms[..., :size, :] = border = _cross_terms(joined[..., :size], joined, order)
-    terms[..., size:, :size], terms[..., size:, size:] = border[..., size:].mT, basis_terms
+    terms[..., size:, :size] = border[..., size:].mT
+    terms[..., size:, size:] = basis_terms
     return terms
 
 
@@ -157,7 +165,9 @@ def apply_precision(filters: np.ndarray, series: np.ndarray) -> np.ndarray:
         for i in range(len(filters)):
             for j in range(len(filters)):
                 if i <= t < n_scans - j:
-                    first, second, source = filters[i], filters[j], series[t - i + j]
+                    first = filters[i]
+                    second = filters[j]
+                    source = series[t - i + j]
                     for n in range(n_voxels):
                         target[n] += first[n] * second[n] * source[n]
     return result

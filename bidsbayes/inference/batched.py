@@ -15,14 +15,17 @@ def packed_index(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 @inlined
 def _subtract_product(work: np.ndarray, target: int, first: int, second: int) -> None:
-    out, left, right = work[target], work[first], work[second]
+    out = work[target]
+    left = work[first]
+    right = work[second]
     for n in range(work.shape[1]):
         out[n] -= left[n] * right[n]
 
 
 @inlined
 def _multiply(work: np.ndarray, target: int, factor: int) -> None:
-    out, by = work[target], work[factor]
+    out = work[target]
+    by = work[factor]
     for n in range(work.shape[1]):
         out[n] *= by[n]
 
@@ -38,14 +41,19 @@ def solve_packed(matrices: np.ndarray, rhs: np.ndarray, kept: int) -> tuple[np.n
 
     Parameters
     ----------
-    matrices : (P (P + 1) / 2, N) the lower triangles of A, in the order of ``np.tril_indices``
-    rhs : (P, N)
+    matrices : ndarray
+        ``(P (P + 1) / 2, N)`` the lower triangles of A, in the order of ``np.tril_indices``.
+    rhs : ndarray
+        ``(P, N)``.
 
     Returns
     -------
-    solution : (kept, N)
-    inverse : (kept (kept + 1) / 2, N) that block of ``A^-1``, packed in the same way
-    explained : (N,) ``b' A^-1 b``
+    solution : ndarray
+        ``(kept, N)``.
+    inverse : ndarray
+        ``(kept (kept + 1) / 2, N)`` that block of ``A^-1``, packed in the same way.
+    explained : ndarray
+        ``(N,)`` the values of ``b' A^-1 b``.
     """
     size, n_voxels = rhs.shape
     skipped = size - kept
@@ -53,7 +61,8 @@ def solve_packed(matrices: np.ndarray, rhs: np.ndarray, kept: int) -> tuple[np.n
     inverse = np.zeros((_at(kept, 0), n_voxels))
     explained = np.zeros(n_voxels)
     # Rows: the Cholesky factor with reciprocal pivots, b as its last row, then its kept block's inverse.
-    b, spare = _at(size, 0), _at(size + 1, 0)
+    b = _at(size, 0)
+    spare = _at(size + 1, 0)
     work = np.zeros((spare + _at(kept, 0), _TILE))
     for start in range(0, n_voxels, _TILE):
         width = min(_TILE, n_voxels - start)

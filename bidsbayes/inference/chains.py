@@ -54,6 +54,11 @@ class Mixing:
     r_hat: np.ndarray
     effective_draws: np.ndarray
 
+    def __repr__(self) -> str:
+        return (
+            f"<Mixing | R-hat up to {self.r_hat.max():.3f}, at least {self.effective_draws.min():.0f} effective draws>"
+        )
+
     @classmethod
     def of(cls, draws: np.ndarray) -> Mixing:
         """For ``(chains, draws, K)`` values."""

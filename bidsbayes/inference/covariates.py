@@ -13,7 +13,8 @@ OWN_SHARE = 1e-5
 
 def redundant_columns(matrix: np.ndarray) -> list[int]:
     """The columns of ``(T, P)`` that are zero, or a combination of the columns before them."""
-    basis, redundant = np.zeros(matrix.shape[::-1]), []
+    basis = np.zeros(matrix.shape[::-1])
+    redundant = []
     for index, column in enumerate(matrix.T):
         own = column - (basis[:index] @ column) @ basis[:index]
         own -= (basis[:index] @ own) @ basis[:index]
@@ -35,14 +36,16 @@ def check_covariates(design: pd.DataFrame) -> np.ndarray:
     if not isinstance(design, pd.DataFrame):
         raise TypeError("A design must be a pandas data frame, with a name for each column.")
     given = numbers_of(design)
-    for row, column in np.argwhere(~np.isfinite(given))[:1]:
+    if not np.isfinite(given).all():
+        row, column = np.argwhere(~np.isfinite(given))[0]
         raise InputError(
             f"Column '{design.columns[column]}' of the design has no number in row {row + 1}. Fill it in, code it as "
             "numbers, or leave that subject out."
         )
     if not given.size or design.columns.duplicated().any():
         raise InputError("The design needs at least one column, and each column its own name.")
-    for column in redundant_columns(given)[:1]:
+    if redundant := redundant_columns(given):
+        column = redundant[0]
         raise InputError(
             f"The design is singular: '{design.columns[column]}' is zero, or a combination of the columns before it. "
             "Remove one of them, or add subjects."

@@ -13,7 +13,8 @@ def probability_real(expected: np.ndarray) -> np.ndarray:
 
     Parameters
     ----------
-    expected : (K,) for each finding, how many as strong as it noise alone gives on average
+    expected : ndarray
+        ``(K,)`` for each finding, how many as strong as it noise alone gives on average.
     """
     order = np.argsort(expected, kind="stable")
     counts = expected[order] * (1 + 1 / np.arange(1, len(order) + 1))

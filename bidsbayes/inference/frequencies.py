@@ -54,20 +54,26 @@ def lattice(n_subjects: int, n_models: int) -> tuple[Array, Array]:
 def summed(likelihoods: Array, prior: Array, counts: Array, fewer: Array) -> tuple[Array, Array]:
     """Each count's posterior ``(S, V)`` and the log marginal likelihood ``(V,)``, from ``(n, K, V)`` likelihoods."""
     n, n_models, width = likelihoods.shape
-    weights, log_marginal, total = np.zeros((len(counts), width)), np.zeros(width), np.ones(width)
-    weights[0], last, reached = 1, n_models - 1, 0
+    weights = np.zeros((len(counts), width))
+    log_marginal = np.zeros(width)
+    total = np.ones(width)
+    weights[0] = 1
+    last = n_models - 1
+    reached = 0
     for subject in range(n):
         scaled = likelihoods[subject] / total / (prior.sum() + subject)
         total = np.zeros(width)
         while reached < len(counts) and n - counts[reached, last] <= subject + 1:
             reached += 1
         for row in range(reached - 1, -1, -1):
-            target, urn = weights[row], prior[last] + max(subject - n + counts[row, last], 0)
+            target = weights[row]
+            urn = prior[last] + max(subject - n + counts[row, last], 0)
             for v in range(width):
                 target[v] *= urn * scaled[last, v]
             for k in range(last):
                 if counts[row, k]:
-                    source, urn = weights[fewer[row, k]], prior[k] + counts[row, k] - 1
+                    source = weights[fewer[row, k]]
+                    urn = prior[k] + counts[row, k] - 1
                     for v in range(width):
                         target[v] += urn * scaled[k, v] * source[v]
             for v in range(width):
@@ -82,12 +88,14 @@ def sampled(likelihoods: Array, prior: Array, n_particles: int, rng: np.random.G
 
     Each particle is an urn. All ways to add the next subject to one are resampled systematically.
     """
-    urns, log_marginal = np.ones((n_particles, 1)) * prior, 0.0
+    urns = np.ones((n_particles, 1)) * prior
+    log_marginal = 0.0
     grown = np.empty_like(urns)
     for subject, likelihood in enumerate(likelihoods):
         total = np.sum(urns.sum(axis=0) * likelihood)
         log_marginal += np.log(total / n_particles / (prior.sum() + subject))
-        spacing, filled = total / n_particles, 0
+        spacing = total / n_particles
+        filled = 0
         left = rng.random() * spacing
         for k in range(len(prior)):
             for j in range(n_particles):
@@ -95,7 +103,8 @@ def sampled(likelihoods: Array, prior: Array, n_particles: int, rng: np.random.G
                 while left < 0 and filled < n_particles:
                     grown[filled] = urns[j]
                     grown[filled, k] += 1
-                    left, filled = left + spacing, filled + 1
+                    left = left + spacing
+                    filled = filled + 1
         grown[filled:] = grown[filled - 1]
         urns, grown = grown, urns
     for urn in urns:

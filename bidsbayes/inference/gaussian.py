@@ -20,6 +20,11 @@ class Gaussian:
         if self.covariance.shape != self.mean.shape * 2:
             raise ValueError(f"A mean of shape {self.mean.shape} cannot have a {self.covariance.shape} covariance.")
 
+    def __repr__(self) -> str:
+        if len(self.mean) == 1:
+            return f"<Gaussian | mean {self.mean[0]:.4g}, sd {self.sd[0]:.4g}>"
+        return f"<Gaussian | {len(self.mean)} variables>"
+
     @property
     def sd(self) -> np.ndarray:
         """The marginal standard deviations, (K,)."""
@@ -40,8 +45,22 @@ def conjugate_update(prior: Gaussian, estimate: ArrayLike, precision: ArrayLike)
 
     Parameters
     ----------
-    estimate : (K,) where the likelihood peaks
-    precision : (K, K) its curvature, which may be singular
+    prior : Gaussian
+        The belief beforehand.
+    estimate : array_like
+        ``(K,)`` where the likelihood peaks.
+    precision : array_like
+        ``(K, K)`` its curvature, which may be singular.
+
+    Returns
+    -------
+    Gaussian
+        The posterior.
+
+    Examples
+    --------
+    >>> conjugate_update(Gaussian(0, 1), estimate=[2], precision=[[3]]).mean
+    array([1.5])
     """
     curvature = np.atleast_2d(np.asarray(precision, float))
     covariance = np.linalg.inv(prior.precision + curvature)
@@ -50,7 +69,8 @@ def conjugate_update(prior: Gaussian, estimate: ArrayLike, precision: ArrayLike)
 
 def kl_divergence(posterior: Gaussian, prior: Gaussian) -> float:
     """KL(posterior || prior) in nats: the complexity of a model."""
-    shift, precision = posterior.mean - prior.mean, prior.precision
+    shift = posterior.mean - prior.mean
+    precision = prior.precision
     ratio = precision @ posterior.covariance
     return float(np.trace(ratio) + shift @ precision @ shift - len(shift) - np.linalg.slogdet(ratio)[1]) / 2
 

@@ -21,7 +21,8 @@ _MOST_STEPS = 48
 _DIVERGENCE_NATS = 1000.0
 _WARM_UP = (40, 80, 120)
 _LAST_TUNING = 40
-_PARTICLES, _TEMPERATURES = 64, 24
+_PARTICLES = 64
+_TEMPERATURES = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,10 @@ class Chains:
     mixing: Mixing
     divergences: int
     step_size: float
+
+    def __repr__(self) -> str:
+        n_chains, length, size = self.draws.shape
+        return f"<Chains | {n_chains} of {length} draws, {size} variables, {self.divergences} divergences>"
 
     @property
     def moments(self) -> Gaussian:
@@ -48,14 +53,19 @@ class _Walker:
     """One chain. ``root`` is the Cholesky factor of the covariance that gives it its metric."""
 
     def __init__(self, density: Density, place: Array, rng: np.random.Generator, step_size: float) -> None:
-        self.place, self.rng, self.step_size, self.divergences = place, rng, step_size, 0
+        self.place = place
+        self.rng = rng
+        self.step_size = step_size
+        self.divergences = 0
         self.value, self.gradient = density(place)
 
     def move(self, density: Density, root: Array, longest: float = np.pi) -> float:
         """One trajectory, whose random length keeps it from being periodic. Returns its chance of acceptance."""
         step = self.step_size * self.rng.uniform(0.6, 1.2)
         count = min(int(np.ceil(longest * self.rng.uniform(0.3, 1) / step)), _MOST_STEPS)
-        place, gradient, momentum = self.place, self.gradient, self.rng.standard_normal(len(self.place))
+        place = self.place
+        gradient = self.gradient
+        momentum = self.rng.standard_normal(len(self.place))
         start = self.value - momentum @ momentum / 2
         for _ in range(count):
             momentum = momentum + step / 2 * gradient @ root
@@ -68,7 +78,9 @@ class _Walker:
                 return 0.0
         chance = float(np.exp(min(gain, 0)))
         if self.rng.random() < chance:
-            self.place, self.value, self.gradient = place, value, gradient
+            self.place = place
+            self.value = value
+            self.gradient = gradient
         return chance
 
     def run(self, density: Density, root: Array, count: int, thinning: int = 1, tuning: bool = False) -> Array:
@@ -99,14 +111,16 @@ def sample_chains(density: Density, guess: Gaussian, sampler: Sampler) -> Chains
         weight = draws[..., 0].size / (draws[..., 0].size + 4 * len(covariance))
         return weight * _moments(draws).covariance + (1 - weight) * covariance
 
-    walkers, covariance = [*map(started, sampler.generators())], guess.covariance
+    walkers = [*map(started, sampler.generators())]
+    covariance = guess.covariance
     for count in _WARM_UP:
         covariance = refined(covariance, run(covariance, count, tuning=True)[:, count // 4 :])
     for thinning in THINNINGS:
         run(covariance, _LAST_TUNING, tuning=True)
         step_size = float(np.median([walker.step_size for walker in walkers]))
         for walker in walkers:
-            walker.step_size, walker.divergences = step_size, 0
+            walker.step_size = step_size
+            walker.divergences = 0
         draws = run(covariance, sampler.length, thinning=thinning)
         if (mixing := Mixing.of(draws)).mixed:
             break
@@ -120,7 +134,8 @@ def annealed_evidence(density: Density, chains: Chains, sampler: Sampler) -> tup
     Particles travel to the density from a Gaussian with the chains' moments, which is far nearer to it than a prior is.
     """
     start = chains.moments
-    root, precision = np.linalg.cholesky(start.covariance), start.precision
+    root = np.linalg.cholesky(start.covariance)
+    precision = start.precision
     constant = -np.log(np.diag(root)).sum() - len(root) * np.log(2 * np.pi) / 2
     # Where the Gaussian is a poor guess the first steps change the most, so they are the shortest.
     heats = np.linspace(0, 1, _TEMPERATURES + 1) ** 2
@@ -130,11 +145,13 @@ def annealed_evidence(density: Density, chains: Chains, sampler: Sampler) -> tup
         return constant - pull @ (start.mean - place) / 2, pull
 
     def between(heat: float, place: Array) -> tuple[float, Array]:
-        (near, near_slope), (far, far_slope) = gaussian(place), density(place)
+        near, near_slope = gaussian(place)
+        far, far_slope = density(place)
         return near + heat * (far - near), near_slope + heat * (far_slope - near_slope)
 
     def log_weight(rng: np.random.Generator) -> float:
-        place, total = start.mean + root @ rng.standard_normal(len(root)), 0.0
+        place = start.mean + root @ rng.standard_normal(len(root))
+        total = 0.0
         for heat, rise in zip(heats[1:], np.diff(heats), strict=True):
             walker = _Walker(partial(between, heat), place, rng, chains.step_size)
             total += rise * (walker.value - gaussian(place)[0]) / heat

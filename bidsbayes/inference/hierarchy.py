@@ -41,11 +41,15 @@ class Hierarchy:
 
     Attributes
     ----------
-    design : (n, P)
-    prior_mean, prior_variance : (P, K); ``posterior`` has them flattened
-    variances : (n, K) between subjects
-    corrections : (n, K), a part of the likelihoods' slopes that was found by random draws. The evidence leaves out
-        its square, which would pass for differences between subjects.
+    design : ndarray
+        ``(n, P)``.
+    prior_mean, prior_variance : ndarray
+        ``(P, K)``. ``posterior`` has the effects flattened.
+    variances : ndarray
+        ``(n, K)`` between subjects.
+    corrections : ndarray or None
+        ``(n, K)``, the part of the likelihoods' slopes that corrects them for skew. The evidence leaves out its square,
+        which would pass for differences between subjects.
     """
 
     likelihoods: Likelihoods
@@ -55,13 +59,19 @@ class Hierarchy:
     variances: Array
     corrections: Array | None = None
 
+    def __repr__(self) -> str:
+        n_subjects, n_columns = self.design.shape
+        return f"<Hierarchy | {n_subjects} subjects, {n_columns} columns, {self.variances.shape[1]} parameters>"
+
     @cached_property
     def blurred(self) -> tuple[Likelihoods, Array]:
         return self.likelihoods.blurred(self.variances[:, None] * np.eye(self.variances.shape[1]))
 
     @cached_property
     def information(self) -> tuple[Array, Array]:
-        (n, p), k, seen = self.design.shape, self.variances.shape[1], self.blurred[0]
+        n, p = self.design.shape
+        k = self.variances.shape[1]
+        seen = self.blurred[0]
         pairs = (self.design[:, :, None] * self.design[:, None]).reshape(n, -1)
         precision = (pairs.T @ seen.curvatures.reshape(n, -1)).reshape(p, p, k, k).swapaxes(1, 2).reshape(p * k, -1)
         slope = self.design.T @ seen.slopes + self.prior_mean / self.prior_variance
@@ -92,13 +102,15 @@ class Hierarchy:
     @cached_property
     def _scores(self) -> tuple[Array, Array, Array]:
         """Each subject's expected parameters, the slope of its likelihood there, and their covariance."""
-        seen, (expected, covariances) = self.blurred[0], _predictions(self.design, self.posterior)
+        seen = self.blurred[0]
+        expected, covariances = _predictions(self.design, self.posterior)
         slopes = seen.slopes - np.einsum("nij,nj->ni", seen.curvatures, expected)
         return expected, slopes, covariances
 
     def subjects(self) -> tuple[Array, Array]:
         """Each subject's posterior means and variances ``(n, K)``, under the group's prior."""
-        (expected, slopes, covariances), curvatures = self._scores, self.blurred[0].curvatures
+        expected, slopes, covariances = self._scores
+        curvatures = self.blurred[0].curvatures
         shrinkage = np.eye(slopes.shape[1]) - self.variances[..., None] * curvatures
         inherited = np.einsum("nij,nij->ni", shrinkage @ covariances, shrinkage)
         return expected + self.variances * slopes, np.einsum("nii->ni", shrinkage) * self.variances + inherited
@@ -111,7 +123,8 @@ class Hierarchy:
         mean = expected.mean(axis=0)[count:]
         spread = self.variances[:, count:] + expected.var(axis=0)[count:]
         precisions = np.linalg.inv(covariances[:, count:, count:] + spread[:, None] * np.eye(len(mean)))
-        slopes, curvatures = self.likelihoods.slopes, self.likelihoods.curvatures
+        slopes = self.likelihoods.slopes
+        curvatures = self.likelihoods.curvatures
         through = np.linalg.solve(curvatures[:, count:, count:] + precisions, curvatures[:, count:, :count]).mT
         likelihoods = Likelihoods(
             slopes[:, :count] - np.einsum("nij,nj->ni", through, slopes[:, count:] + precisions @ mean),
@@ -135,7 +148,9 @@ class Hierarchy:
 
     def left_out(self, column: int) -> tuple[Array, Array]:
         """The posterior mean and sd ``(n,)`` of each subject's value in a column, given the others' effects."""
-        (slope, precision), seen, found = self.information, self.blurred[0], []
+        slope, precision = self.information
+        seen = self.blurred[0]
+        found = []
         for subject, row in enumerate(self.design):
             own = Likelihoods(seen.slopes[[subject]], seen.curvatures[[subject]])
             rest = _moments(
@@ -164,7 +179,8 @@ def _moments(slope: Array, precision: Array) -> Gaussian:
 
 def _predictions(design: Array, effects: Gaussian) -> tuple[Array, Array]:
     """The mean ``(n, K)`` and covariance ``(n, K, K)`` of the parameters that each row of a design expects."""
-    (n, p), k = design.shape, len(effects.mean) // design.shape[1]
+    n, p = design.shape
+    k = len(effects.mean) // design.shape[1]
     blocks = effects.covariance.reshape(p, k, p, k).swapaxes(1, 2).reshape(p * p, -1)
     return design @ effects.mean.reshape(p, k), (
         (design[:, :, None] * design[:, None]).reshape(n, -1) @ blocks

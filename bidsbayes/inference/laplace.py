@@ -24,9 +24,14 @@ class Assessment:
 
     Attributes
     ----------
-    log_likelihood, gradient, curvature : in nats; its slope (K,) and Fisher information (K, K) in the parameters
-    noise : the noise's parameters
-    noise_complexity : the price in nats of having learnt them
+    log_likelihood : float
+        In nats.
+    gradient, curvature : ndarray
+        Its slope ``(K,)`` and Fisher information ``(K, K)`` in the parameters.
+    noise : Any
+        The noise's parameters.
+    noise_complexity : float
+        The price in nats of having learnt them.
     """
 
     log_likelihood: float
@@ -78,8 +83,10 @@ class DampedSearch:
     """Gauss-Newton steps to the mode, damped in the prior's metric (Levenberg-Marquardt, with Nielsen's updates)."""
 
     def __init__(self, max_iterations: int = 200, tolerance: float = 1e-3, damping: float = 64.0) -> None:
-        self.max_iterations, self.tolerance = max_iterations, tolerance
-        self._damping, self._growth = damping, 2.0
+        self.max_iterations = max_iterations
+        self.tolerance = tolerance
+        self._damping = damping
+        self._growth = 2.0
         self._expected = self._gain = np.inf
 
     def accepts(self, candidate: Point, best: Point, noise: Noise) -> bool:
@@ -91,7 +98,8 @@ class DampedSearch:
     def step(self, best: Point, accepted: bool, prior_precision: np.ndarray) -> np.ndarray | None:
         """It has converged when a full step would gain less than the tolerance, in nats."""
         if not accepted:
-            self._damping, self._growth = min(max(self._damping, 0.25) * self._growth, 1e12), 2 * self._growth
+            self._damping = min(max(self._damping, 0.25) * self._growth, 1e12)
+            self._growth = 2 * self._growth
         elif np.isfinite(self._expected):
             self._damping *= max(1 / 4, 1 - (2 * min(self._gain / self._expected, 1) - 1) ** 3)
             self._growth = 2.0
@@ -110,11 +118,18 @@ class Sampling:
 
     Attributes
     ----------
-    draws : (chains, draws, K)
-    mixing : of the K parameters, and then of the noise's
-    divergences : trajectories that left the posterior. Many mean that a part of it may have been missed.
-    evidence_error : the Monte Carlo standard error of the log evidence, in nats
-    laplace, laplace_free_energy : the variational answer that the chains started from
+    draws : ndarray
+        ``(chains, draws, K)``.
+    mixing : Mixing
+        Of the K parameters, and then of the noise's.
+    divergences : int
+        Trajectories that left the posterior. Many mean that a part of it may have been missed.
+    evidence_error : float
+        The Monte Carlo standard error of the log evidence, in nats.
+    laplace : Gaussian
+        The variational posterior that the chains started from.
+    laplace_free_energy : float
+        Its free energy.
     """
 
     draws: np.ndarray
@@ -124,6 +139,10 @@ class Sampling:
     laplace: Gaussian
     laplace_free_energy: float
 
+    def __repr__(self) -> str:
+        n_chains, length, _ = self.draws.shape
+        return f"<Sampling | {n_chains} chains of {length} draws, {self.divergences} divergences>"
+
 
 @dataclass(frozen=True, eq=False)
 class LaplaceFit:
@@ -131,7 +150,7 @@ class LaplaceFit:
 
     ``accuracy`` is the expected log likelihood. ``complexity`` is the divergence of the posterior from the prior,
     for the parameters and the noise. ``log_likelihood`` is that of the posterior mode, and ``gradient`` is the slope
-    of the log joint density that was left there.
+    of the log joint density that was left there. ``jacobian`` holds the prediction's derivatives.
     """
 
     prior: Gaussian
@@ -147,6 +166,10 @@ class LaplaceFit:
     gradient: np.ndarray = field(default_factory=lambda: np.zeros(0))
     jacobian: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    def __repr__(self) -> str:
+        state = "" if self.converged else ", not converged"
+        return f"<LaplaceFit | {len(self.prior.mean)} parameters, free energy {self.free_energy:.1f}{state}>"
+
     @property
     def free_energy(self) -> float:
         """The approximate log evidence."""
@@ -154,10 +177,12 @@ class LaplaceFit:
 
     def of_first(self, count: int) -> LaplaceFit:
         """The same fit, with the later parameters integrated out."""
-        kept, sampling = np.arange(count), self.sampling
+        kept = np.arange(count)
+        sampling = self.sampling
         if sampling:
             sampling = replace(sampling, draws=sampling.draws[..., kept], laplace=sampling.laplace.marginal(kept))
-        prior, posterior = self.prior.marginal(kept), self.posterior.marginal(kept)
+        prior = self.prior.marginal(kept)
+        posterior = self.posterior.marginal(kept)
         return replace(self, prior=prior, posterior=posterior, sampling=sampling, gradient=self.gradient[:count])
 
 
@@ -182,7 +207,8 @@ def variational_laplace(
     start_noise: Any = None,
 ) -> LaplaceFit:
     """Climb from ``start`` (default: the prior mean). It backs away from predictions that are not finite."""
-    search, prior_precision = search or DampedSearch(), prior.precision
+    search = search or DampedSearch()
+    prior_precision = prior.precision
     prior_volume = np.linalg.slogdet(prior_precision)[1]
 
     def visit(parameters: np.ndarray, previous: Any) -> Point | None:
@@ -205,14 +231,19 @@ def variational_laplace(
     best = visit(prior.mean if start is None else start, start_noise)
     if best is None:
         raise InputError("The model is unstable where its search starts. Check the sizes of its inputs and data.")
-    iterations, step = 1, search.step(best, True, prior_precision)
+    iterations = 1
+    step = search.step(best, True, prior_precision)
     while step is not None and iterations < search.max_iterations:
-        candidate, accepted = visit(best.parameters + step, best.assessment.noise), False
+        candidate = visit(best.parameters + step, best.assessment.noise)
+        accepted = False
         if candidate is not None and search.accepts(candidate, best, noise):
-            best, accepted = candidate, True
-        iterations, step = iterations + 1, search.step(best, accepted, prior_precision)
+            best = candidate
+            accepted = True
+        iterations = iterations + 1
+        step = search.step(best, accepted, prior_precision)
 
-    found, covariance = best.assessment, np.linalg.inv(best.precision)
+    found = best.assessment
+    covariance = np.linalg.inv(best.precision)
     accuracy = float(found.log_likelihood - np.sum(covariance * found.curvature) / 2)
     return LaplaceFit(
         prior,

@@ -16,7 +16,8 @@ Array = np.ndarray
 # In the peak's own sds.
 _OFFSETS = (1.0, 2.0, 3.0, 4.2, 5.7, 7.5, 10.0, 13.0, 17.0, 22.0)
 # In nats: how far the density must fall for a walk to end, and the tolerance of each climb on it.
-_DEPTH, _TOLERANCE = 6.0, 0.02
+_DEPTH = 6.0
+_TOLERANCE = 0.02
 _LONGEST_CLIMB = 12
 
 
@@ -27,7 +28,9 @@ def marginal_moments(landscape: Landscape, peak: Array, index: int, covariance: 
         return float(peak[index]), sd
     densities = {0.0: top.evidence}
     for side in (-1, 1):
-        position, slope, last = top.position, covariance / sd, 0.0
+        position = top.position
+        slope = covariance / sd
+        last = 0.0
         for offset in side * np.array(_OFFSETS):
             if (place := _held(landscape, position + (offset - last) * slope, index)) is None:
                 densities[offset] = top.evidence - _DEPTH
@@ -35,7 +38,9 @@ def marginal_moments(landscape: Landscape, peak: Array, index: int, covariance: 
             densities[offset] = place.evidence
             if place.evidence < max(densities.values()) - _DEPTH:
                 break
-            position, slope, last = place.position, (place.position - position) / (offset - last), offset
+            slope = (place.position - position) / (offset - last)
+            position = place.position
+            last = offset
     offsets = sorted(densities)
     grid = np.linspace(offsets[0], offsets[-1], 400)
     weights = softmax(PchipInterpolator(offsets, [densities[offset] for offset in offsets])(grid))

@@ -18,6 +18,9 @@ class Mixture:
     weights: Array
     parts: tuple[Gaussian, ...]
 
+    def __repr__(self) -> str:
+        return f"<Mixture | {len(self.parts)} Gaussians over {len(self.parts[0].mean)} variables>"
+
     @property
     def moments(self) -> Gaussian:
         """The Gaussian with its mean and covariance."""
@@ -34,7 +37,8 @@ class Mixture:
         for _ in range(48):
             middle = (low + high) / 2
             short = self.below(middle) < level
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
+            low = np.where(short, middle, low)
+            high = np.where(short, high, middle)
         return (low + high) / 2
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
@@ -52,7 +56,9 @@ def as_if_from_gaussian_data(prior: Gaussian, moments: Gaussian) -> Gaussian:
     root = np.linalg.cholesky(prior.covariance)
     inverse = np.linalg.inv(root)
     variances, axes = np.linalg.eigh(inverse @ moments.covariance @ inverse.T)
-    means, curvatures = axes.T @ inverse @ (moments.mean - prior.mean), np.maximum(1 / variances - 1, 0)
+    means = axes.T @ inverse @ (moments.mean - prior.mean)
+    curvatures = np.maximum(1 / variances - 1, 0)
     steepest = curvatures * np.abs(means) + 3 * np.sqrt(curvatures * (1 + curvatures))
-    slopes, back = np.clip(means / variances, -steepest, steepest), root @ axes
+    slopes = np.clip(means / variances, -steepest, steepest)
+    back = root @ axes
     return Gaussian(prior.mean + back @ (slopes / (1 + curvatures)), back / (1 + curvatures) @ back.T)

@@ -21,19 +21,25 @@ Array = np.ndarray
 _ROUND = 6
 _LONGEST_CLIMB = 150
 # In nats, for the search and for the peaks that it reports.
-_TOLERANCE, _FINE_TOLERANCE = 0.03, 1e-3
+_TOLERANCE = 0.03
+_FINE_TOLERANCE = 1e-3
 # In prior sds: the spread of random starts, and the distance within which a climb is bound for a known peak.
-_SPREAD, _SAME = 1.3, 1.5
+_SPREAD = 1.3
+_SAME = 1.5
 # A climb must promise to pass the peak of this rank.
 _CONTENDERS = 12
 # Peaks count as neighbours within this mean squared difference, in prior variances.
 _NEIGHBOURS = 2.5
 _MOVES = ("random", "shake", "kick", "redraw", "slide", "slide", "graft", "midpoint")
-_WITH_MATE, _MATES = ("graft", "midpoint"), 30
+_WITH_MATE = ("graft", "midpoint")
+_MATES = 30
 _PATIENCE = 10
 # In nats below the best peak: where others are as good, have no weight, and are still a sign of better ones.
-_AS_GOOD, _WEIGHTLESS, _CLOSE = 3.0, 8.0, 30.0
-_MOST_MIXED, _MOST_REGIONS = 16, 8
+_AS_GOOD = 3.0
+_WEIGHTLESS = 8.0
+_CLOSE = 30.0
+_MOST_MIXED = 16
+_MOST_REGIONS = 8
 
 
 class Place(NamedTuple):
@@ -41,10 +47,14 @@ class Place(NamedTuple):
 
     Attributes
     ----------
-    position : (size,) in prior standard deviations from the prior mean
-    height, evidence : the log joint density, and Laplace's log evidence, in nats and each less a constant
-    remaining : what a full step promises to gain, in nats
-    factor : the curvature's lower Cholesky factor. It may have further parameters after those of the position.
+    position : ndarray
+        ``(size,)`` in prior standard deviations from the prior mean.
+    height, evidence : float
+        The log joint density, and Laplace's log evidence, in nats and each less a constant.
+    remaining : float
+        What a full step promises to gain, in nats.
+    factor : ndarray
+        The curvature's lower Cholesky factor. It may have further parameters after those of the position.
     """
 
     position: Array
@@ -72,9 +82,12 @@ class Peak:
 
     Attributes
     ----------
-    origins : the given or random starts to which its first finding owes anything
-    found_twice : whether a climb that owes nothing to those has reached it too
-    uses : how many climbs have started near it
+    origins : frozenset of int
+        The given or random starts to which its first finding owes anything.
+    found_twice : bool
+        Whether a climb that owes nothing to those has reached it too.
+    uses : int
+        How many climbs have started near it.
     """
 
     place: Place
@@ -119,11 +132,15 @@ class PeakSearch:
 
     Parameters
     ----------
-    parts : (P, size) masks of the parameters that work together, such as those of one source
+    parts : ndarray
+        ``(P, size)`` masks of the parameters that work together, such as those of one source.
     """
 
     def __init__(self, landscape: Landscape, parts: Array, rng: np.random.Generator, n_threads: int | None) -> None:
-        self._landscape, self._parts, self._rng, self._n_threads = landscape, parts, rng, n_threads
+        self._landscape = landscape
+        self._parts = parts
+        self._rng = rng
+        self._n_threads = n_threads
         self.peaks: list[Peak] = []
         self.steps = self._origins = self._climbs = self._last_gain = self._random_climbs = 0
         self._random_ends: list[float] = []
@@ -222,7 +239,8 @@ class PeakSearch:
         The rank is by height, which leads to the best evidence sooner than the evidence itself does.
         """
         self.peaks.sort(key=lambda peak: -peak.place.height)
-        positions, starts = self._positions(self.peaks), []
+        positions = self._positions(self.peaks)
+        starts = []
         lengths = np.vecdot(positions, positions)
         close = lengths[:, None] + lengths - 2 * positions @ positions.T < _NEIGHBOURS * self._landscape.size
         shares = 1 / (np.arange(len(positions)) + 3) / (1 + np.tril(close, -1).sum(axis=1))
@@ -240,7 +258,8 @@ class PeakSearch:
         return starts
 
     def _moved(self, move: str, place: Place, mate: Array) -> Array:
-        rng, position = self._rng, place.position
+        rng = self._rng
+        position = place.position
         noise = rng.normal(size=len(position))
         match move:
             case "shake":

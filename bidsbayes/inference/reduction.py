@@ -25,13 +25,18 @@ def reduce_model(posterior: Gaussian, prior: Gaussian, reduced: Gaussian) -> tup
     """
     root = _root(prior.covariance)
     inverse = np.linalg.pinv(root / np.linalg.norm(root, axis=0), 0) / np.linalg.norm(root, axis=0)[:, None]
-    precision, mean = np.linalg.inv(inverse @ posterior.covariance @ inverse.T), inverse @ (posterior.mean - prior.mean)
-    curvature, slope = precision - np.eye(len(mean)), precision @ mean
+    precision = np.linalg.inv(inverse @ posterior.covariance @ inverse.T)
+    mean = inverse @ (posterior.mean - prior.mean)
+    curvature = precision - np.eye(len(mean))
+    slope = precision @ mean
     full = (slope @ mean - np.linalg.slogdet(precision)[1]) / 2
 
-    centre, spread = inverse @ (reduced.mean - prior.mean), inverse @ _root(reduced.covariance)
-    pull, inner = spread.T @ (slope - curvature @ centre), np.eye(spread.shape[1]) + spread.T @ curvature @ spread
-    solved, outer = np.linalg.inv(inner), root @ spread
+    centre = inverse @ (reduced.mean - prior.mean)
+    spread = inverse @ _root(reduced.covariance)
+    pull = spread.T @ (slope - curvature @ centre)
+    inner = np.eye(spread.shape[1]) + spread.T @ curvature @ spread
+    solved = np.linalg.inv(inner)
+    outer = root @ spread
     gain = centre @ (slope - curvature @ centre / 2) + (pull @ solved @ pull - np.linalg.slogdet(inner)[1]) / 2 - full
     return float(gain), Gaussian(reduced.mean + outer @ solved @ pull, outer @ solved @ outer.T)
 
@@ -54,11 +59,16 @@ class Search:
     posterior: Gaussian
     probability: Array
 
+    def __repr__(self) -> str:
+        return f"<Search | keeps {self.kept.sum()} of {len(self.kept)} parameters, gains {self.gain:.1f} nats>"
+
 
 def greedy_search(posterior: Gaussian, prior: Gaussian, optional: Array | None = None) -> Search:
     """Switch off, or back on, whichever of the ``optional`` independent parameters gains most, until none does."""
-    size, sd = len(prior.mean), prior.sd
-    optional, kept = np.ones(size, bool) if optional is None else optional, np.ones(size, bool)
+    size = len(prior.mean)
+    sd = prior.sd
+    optional = np.ones(size, bool) if optional is None else optional
+    kept = np.ones(size, bool)
     # Sweeping the covariance on a parameter conditions the others on its being zero, and can be undone.
     swept = np.column_stack([posterior.covariance / np.outer(sd, sd), posterior.mean / sd])
 
@@ -83,10 +93,14 @@ def greedy_search(posterior: Gaussian, prior: Gaussian, optional: Array | None =
 
 
 def _switch(swept: Array, kept: Array, index: int) -> None:
-    row, pivot, sign = swept[index].copy(), swept[index, index], 1 if kept[index] else -1
+    row = swept[index].copy()
+    pivot = swept[index, index]
+    sign = 1 if kept[index] else -1
     swept -= np.outer(row[:-1], row / pivot)
-    swept[index], swept[:, index] = sign * row / pivot, sign * row[:-1] / pivot
-    swept[index, index], kept[index] = -1 / pivot, not kept[index]
+    swept[index] = sign * row / pivot
+    swept[:, index] = sign * row[:-1] / pivot
+    swept[index, index] = -1 / pivot
+    kept[index] = not kept[index]
 
 
 def mixture(beliefs: Sequence[Gaussian], weights: Array) -> Gaussian:

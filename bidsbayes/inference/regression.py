@@ -25,6 +25,9 @@ class RegressionFit:
     iterations: int
     converged: bool
 
+    def __repr__(self) -> str:
+        return f"<RegressionFit | {len(self.posterior.mean)} weights, log evidence {self.log_evidence:.1f}>"
+
     @property
     def log_evidence(self) -> float:
         """ln p(y | precisions): the expected log likelihood, less the divergence from the prior."""
@@ -44,18 +47,35 @@ def fit_regression(
 
     Parameters
     ----------
-    design : (T, K)
-    response : (T,)
+    design : array_like
+        ``(T, K)``.
+    response : array_like
+        ``(T,)``.
+    noise_precision, prior_precision : float, optional
+        The inverse variances of the errors and of the weights.
+
+    Returns
+    -------
+    RegressionFit
+        The weights' posterior, the precisions and the log evidence.
+
+    Examples
+    --------
+    >>> fit_regression([[1], [2], [3]], [2.1, 3.9, 6.0]).posterior.mean.round(1)
+    array([2.])
     """
-    x, y = np.asarray(design, float), np.asarray(response, float)
+    x = np.asarray(design, float)
+    y = np.asarray(response, float)
     if x.ndim != 2 or y.shape != x.shape[:1] or not (np.isfinite(x).all() and np.isfinite(y).all()):
         raise ValueError("The design must be (T, K) and the response (T,), and both finite.")
     if any(value is not None and not value > 0 for value in (noise_precision, prior_precision)):
         raise ValueError("A precision must be positive, or None to learn it.")
-    gram, estimate = x.T @ x, np.linalg.lstsq(x, y)[0]
+    gram = x.T @ x
+    estimate = np.linalg.lstsq(x, y)[0]
     noise_scale = 1 / (np.mean(y**2) or 1)
     prior_scale = noise_scale * (np.mean(x**2) or 1)
-    noise, strength = noise_precision or noise_scale, prior_precision or prior_scale
+    noise = noise_precision or noise_scale
+    strength = prior_precision or prior_scale
 
     for iteration in range(1, _MAX_ITERATIONS + 1):
         prior = Gaussian(np.zeros(len(gram)), np.eye(len(gram)) / strength)
@@ -67,7 +87,8 @@ def fit_regression(
         converged = abs(new_noise / noise - 1) + abs(new_strength / strength - 1) < _TOLERANCE
         if converged or iteration == _MAX_ITERATIONS:
             break
-        noise, strength = new_noise, new_strength
+        noise = new_noise
+        strength = new_strength
 
     accuracy = (len(y) * np.log(noise / (2 * np.pi)) - noise * squared_error - determined) / 2
     complexity = kl_divergence(posterior, prior)

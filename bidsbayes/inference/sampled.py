@@ -46,7 +46,8 @@ def sample_posterior(linearise: Linearise, noise: SampledNoise, found: LaplaceFi
         return (value, gradient) if np.isfinite(value) and np.isfinite(gradient).all() else (-np.inf, 0 * values)
 
     def density(values: np.ndarray) -> tuple[float, np.ndarray]:
-        (value, gradient), pull = likelihood(values), precision @ (prior.mean - values)
+        value, gradient = likelihood(values)
+        pull = precision @ (prior.mean - values)
         return value + constant - pull @ (prior.mean - values) / 2, gradient + pull
 
     chains = sample_chains(density, guess, sampler)

@@ -30,12 +30,16 @@ class ModelComparison:
 
     Attributes
     ----------
-    expected : each model's expected frequency in the population
-    exceedance : the probability that it is the most frequent
-    omnibus_risk : (...) the probability that all are equally frequent
-    fixed_effects : its probability, if all subjects have the same model
-    log_marginal : (...) the log evidence for random effects, less that for equal frequencies
-    same_frequencies : (...) the probability, from even odds, that the groups share their frequencies
+    expected : ndarray
+        Each model's expected frequency in the population.
+    exceedance : ndarray
+        The probability that it is the most frequent.
+    fixed_effects : ndarray
+        Its probability, if all subjects have the same model.
+    log_marginal : ndarray
+        ``(...)`` the log evidence for random effects, less that for equal frequencies.
+    same_frequencies : ndarray or None
+        ``(...)`` the probability, from even odds, that the groups share their frequencies.
     """
 
     expected: Array
@@ -45,9 +49,15 @@ class ModelComparison:
     same_frequencies: Array | None
     _of_subjects: Callable[[], Array]
 
+    def __repr__(self) -> str:
+        *tables, size = self.expected.shape
+        if tables:
+            return f"<ModelComparison | {size} models or families, {self.log_marginal.size} tables>"
+        return f"<ModelComparison | {size} models or families, omnibus risk {self.omnibus_risk:.2g}>"
+
     @property
     def omnibus_risk(self) -> Array:
-        """See the class."""
+        """``(...)`` the probability that all models are equally frequent."""
         return expit(-self.log_marginal)
 
     @property
@@ -75,11 +85,27 @@ def compare_models(
 
     Parameters
     ----------
-    log_evidence : (..., subjects, models) in nats
-    method : ``"variational"`` gives SPM's numbers, which are overconfident when the evidence is weak
-    families : each model's family. Families are then compared, and are equally likely beforehand (Penny et al. 2010).
-    groups : each subject's group or site, for ``same_frequencies``
-    seed : used only where there are too many subjects and models to sum over
+    log_evidence : array_like
+        ``(..., subjects, models)`` in nats.
+    method : {"exact", "variational"}
+        ``"variational"`` gives SPM's numbers, which are overconfident when the evidence is weak.
+    families : sequence, optional
+        Each model's family. Families are then compared, and are equally likely beforehand (Penny et al. 2010).
+    groups : sequence, optional
+        Each subject's group or site, for ``same_frequencies``.
+    seed : int
+        Used only where there are too many subjects and models to sum over.
+    n_threads : int, optional
+        The default is one for each core.
+
+    Returns
+    -------
+    ModelComparison
+        Frequencies and probabilities for each model or family.
+
+    Examples
+    --------
+    >>> compare_models([[0, 3], [0, 5], [1, 0]]).protected_exceedance
     """
     given = np.asarray(log_evidence, float)
     if method not in ("exact", "variational"):
@@ -90,7 +116,8 @@ def compare_models(
         )
     *shape, n, n_models = given.shape
     members = _members(range(n_models) if families is None else families, n_models, "model")
-    prior, tables = members @ (1 / members.sum(axis=0)), given.reshape(-1, n, n_models)
+    prior = members @ (1 / members.sum(axis=0))
+    tables = given.reshape(-1, n, n_models)
     usable = np.isfinite(tables.max(axis=2)).all(axis=1)
     tables = tables[usable] - tables[usable].max(axis=2, keepdims=True)
     solver = _Solver(
@@ -106,8 +133,10 @@ def compare_models(
         found[usable] = np.concatenate(parts) if parts else np.nan
         return found.reshape((*shape, *tail))
 
-    solve, size = solver.exact if method == "exact" else solver.variational, members.shape[1]
-    found, same = each(solve, 2 * size + 1), None
+    solve = solver.exact if method == "exact" else solver.variational
+    size = members.shape[1]
+    found = each(solve, 2 * size + 1)
+    same = None
     if groups is not None:
         parts = _members(groups, n, "subject").T > 0
         same = expit(
@@ -168,13 +197,16 @@ class _Solver:
         return np.append(shares.mean(axis=0), wins), log_marginal
 
     def _mean_field(self, tables: Array) -> tuple[Array, Array]:
-        likelihoods, alpha = np.exp(tables), np.tile(self.prior, (len(tables), 1))
-        shares, moving = np.empty_like(tables), np.arange(len(tables))
+        likelihoods = np.exp(tables)
+        alpha = np.tile(self.prior, (len(tables), 1))
+        shares = np.empty_like(tables)
+        moving = np.arange(len(tables))
         while len(moving):
             weighted = likelihoods[moving] * np.exp(digamma(alpha[moving]))[:, None] + 1e-300 * likelihoods[moving]
             shares[moving] = weighted = weighted / (weighted @ np.ones(len(self.prior)))[..., None]
             updated = self.prior + weighted.sum(axis=1)
-            changes, alpha[moving] = np.linalg.norm(updated - alpha[moving], axis=1), updated
+            changes = np.linalg.norm(updated - alpha[moving], axis=1)
+            alpha[moving] = updated
             moving = moving[changes > _TOLERANCE]
         return alpha, shares
 
@@ -194,6 +226,7 @@ class _Solver:
             return self._mean_field(tables)[1] @ self.members
         found = []
         for table in tables:
-            draws, likelihoods = self._draws(table)[0][:: max(1, self.n_particles // 20_000)], np.exp(table)
+            draws = self._draws(table)[0][:: max(1, self.n_particles // 20_000)]
+            likelihoods = np.exp(table)
             found.append(likelihoods * (1 / (likelihoods @ draws.T + 1e-300) @ draws) / len(draws))
         return np.array(found) @ self.members

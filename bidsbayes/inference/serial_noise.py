@@ -35,9 +35,14 @@ class SerialNoise:
 
     Parameters
     ----------
-    runs : the data ``(T, n)`` of each run. Predictions hold the runs one after another.
-    confounds : ``(T, C)`` for each run
-    log_precision : the mean of the weak prior on the innovations' log precision
+    runs : sequence of ndarray
+        The data ``(T, n)`` of each run. Predictions hold the runs one after another.
+    confounds : sequence of ndarray
+        ``(T, C)`` for each run.
+    order : int
+        The p of AR(p).
+    log_precision : float
+        The mean of the weak prior on the innovations' log precision.
     """
 
     def __init__(
@@ -47,7 +52,8 @@ class SerialNoise:
         self._bases = [confound_basis(matrix) for matrix in confounds]
         self._basis_terms = [ar.precision_terms(basis, order) for basis in self._bases]
         self._ends = np.cumsum([len(run) for run in runs])[:-1]
-        self._order, self._expected = order, log_precision
+        self._order = order
+        self._expected = log_precision
         self._pairs = np.triu_indices(order + 1)
 
     def log_likelihood(self, prediction: np.ndarray, noise: Sequence[NoiseLevels]) -> float:
@@ -63,7 +69,9 @@ class SerialNoise:
         noise: Sequence[NoiseLevels] | None,
     ) -> Assessment:
         """A few rounds of expectation maximisation, in which the parameters' uncertainty counts as residual."""
-        terms, size, channels = self._terms(prediction, jacobian), len(jacobian), prediction.shape[1]
+        terms = self._terms(prediction, jacobian)
+        size = len(jacobian)
+        channels = prediction.shape[1]
         levels = list(noise or [NoiseLevels(np.zeros(channels), np.zeros((self._order, channels)))] * len(terms))
         for remaining in range(_ROUNDS if noise else 3 * _ROUNDS, -1, -1):
             reduced = [self._reduce(*run) for run in zip(terms, self._bases, levels, strict=True)]
@@ -82,8 +90,10 @@ class SerialNoise:
     def beliefs(self, noise: Sequence[NoiseLevels]) -> tuple[Gaussian, Gaussian]:
         """See ``SampledNoise``. Each run has its log precisions, then the inverse tanh of its partials."""
         values = np.array([np.vstack([run.log_precision, np.arctanh(run.partials)]) for run in noise])
-        means, variances = np.zeros_like(values), np.full_like(values, PARTIAL_VARIANCE)
-        means[:, 0], variances[:, 0] = self._expected, LOG_PRECISION_VARIANCE
+        means = np.zeros_like(values)
+        variances = np.full_like(values, PARTIAL_VARIANCE)
+        means[:, 0] = self._expected
+        variances[:, 0] = LOG_PRECISION_VARIANCE
         information = np.array([self._information(*run) for run in zip(noise, self._bases, strict=True)])
         return (
             Gaussian(means.ravel(), np.diag(variances.ravel())),
@@ -92,15 +102,19 @@ class SerialNoise:
 
     def slopes(self, prediction: np.ndarray, jacobian: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
         """See ``SampledNoise``."""
-        total, pulls, own = 0.0, [], []
-        residuals, lags = np.split(self._data - prediction, self._ends), np.arange(1, self._order + 1)[:, None]
+        total = 0.0
+        pulls = []
+        own = []
+        residuals = np.split(self._data - prediction, self._ends)
+        lags = np.arange(1, self._order + 1)[:, None]
         for residual, basis, fixed, rows in zip(
             residuals, self._bases, self._basis_terms, values.reshape(len(residuals), self._order + 1, -1), strict=True
         ):
             levels = NoiseLevels(rows[0], np.tanh(rows[1:]))
             terms = ar.bordered_terms(residual.T[..., None], basis, fixed, self._order)
             value, _, regression, covariance = self._reduce(terms, basis, levels)
-            filters, precision = ar.whitening_filters(levels.partials), np.exp(levels.log_precision)
+            filters = ar.whitening_filters(levels.partials)
+            precision = np.exp(levels.log_precision)
             products = precision[:, None, None] * self._products(terms, np.eye(1), regression, covariance)
             total += value
             pulls.append(precision * ar.apply_precision(filters, residual - basis @ regression[..., 0].T))
@@ -127,7 +141,8 @@ class SerialNoise:
         Returns the log likelihood, the whitened products of derivatives and residual summed over channels, and each
         channel's regression of those columns on the confounds with the covariance of its weights.
         """
-        (n_scans, n_confounds), filters = basis.shape, ar.whitening_filters(levels.partials)
+        n_scans, n_confounds = basis.shape
+        filters = ar.whitening_filters(levels.partials)
         kept = terms.shape[-1] - n_confounds
         weights = filters[self._pairs[0]] * filters[self._pairs[1]] * np.exp(levels.log_precision)
         gram = (weights.T[:, None] @ terms.reshape(*terms.shape[:2], -1)).reshape(len(terms), *terms.shape[2:])
@@ -146,7 +161,8 @@ class SerialNoise:
         self, terms: np.ndarray, moment: np.ndarray, regression: np.ndarray, covariance: np.ndarray
     ) -> np.ndarray:
         """The errors' expected lagged products ``(n, p + 1, p + 1)``, given the second moment of the weights."""
-        channels, kept = len(terms), len(moment)
+        channels = len(terms)
+        kept = len(moment)
         mixing = np.concatenate([np.broadcast_to(np.eye(kept), (channels, kept, kept)), -regression], axis=1)
         joint = mixing @ moment @ mixing.mT
         joint[:, kept:, kept:] += covariance
@@ -168,7 +184,8 @@ class SerialNoise:
         for lag in range(self._order):
             partials[lag] = _best_partial(products, partials, lag, n_scans)
         filters = ar.whitening_filters(partials)
-        estimate, weight = np.log(n_scans / _form(filters, products, filters)), n_scans / 2 * LOG_PRECISION_VARIANCE
+        estimate = np.log(n_scans / _form(filters, products, filters))
+        weight = n_scans / 2 * LOG_PRECISION_VARIANCE
         return NoiseLevels((weight * estimate + self._expected) / (weight + 1), partials)
 
     def _information(self, levels: NoiseLevels, basis: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ from bidsbayes.inputs.text import require_file
 
 _FARTHEST_MM = 15.0
 # The sphere through the 10-20 electrodes on the MNI head, in metres.
-_TEMPLATE_CENTRE, _TEMPLATE_RADIUS = np.array([0.0, -0.019, 0.004]), 0.0955
+_TEMPLATE_CENTRE = np.array([0.0, -0.019, 0.004])
+_TEMPLATE_RADIUS = 0.0955
 _LAYERS = {"relative_radii": (0.88, 0.92, 1.0), "sigmas": (0.33, 0.0042, 0.33)}
 # MNE warns that a sphere through fewer is inaccurate.
 _FEWEST_SCALP_POINTS = 11
@@ -71,7 +72,8 @@ def _from_mne(
         recorded = averages[0].info.copy()
         channels = mne.pick_types(recorded, meg=True, eeg=True, ref_meg=False, exclude="bads")
         averages = [one.pick(channels) for one in averages]
-        info, grade = averages[0].info, averages[0].compensation_grade
+        info = averages[0].info
+        grade = averages[0].compensation_grade
         if "eeg" in averages[0] and not np.nan_to_num([channel["loc"][:3] for channel in info["chs"]]).any():
             info.set_montage("colin27_1020", match_case=False)
         if forward_file:
@@ -102,7 +104,8 @@ def _from_mne(
 
 def _with_references(mne: Any, recorded: Any, names: Sequence[str]) -> Any:
     """These channels and the reference sensors, whose fields CTF compensation has subtracted from theirs."""
-    grade, references = recorded.compensation_grade, mne.pick_types(recorded, ref_meg=True, exclude=())
+    grade = recorded.compensation_grade
+    references = mne.pick_types(recorded, ref_meg=True, exclude=())
     if not len(references) or grade not in [weights["kind"] for weights in recorded["comps"]]:
         raise InputError(
             f"it has CTF compensation of grade {grade}, but not the reference channels that the lead field then needs. "
@@ -127,7 +130,8 @@ def _template_file(mne: Any, name: str) -> Path:
 
 def _head_sphere(mne: Any, info: Any, to_head: np.ndarray) -> Any:
     """Spheres fitted to the digitised scalp. Without one, they are the template's, scaled to any fiducials."""
-    codes, points = mne.io.constants.FIFF, info["dig"] or []
+    codes = mne.io.constants.FIFF
+    points = info["dig"] or []
     scalp = [point["r"] for point in points if point["kind"] in (codes.FIFFV_POINT_EXTRA, codes.FIFFV_POINT_EEG)]
     # Points on the face do not count.
     if sum(z >= 0 or y <= 0 for _, y, z in scalp) >= _FEWEST_SCALP_POINTS:
@@ -146,7 +150,8 @@ def _sphere_forward(mne: Any, info: Any, positions: np.ndarray) -> Any:
     template = mne.read_trans(_template_file(mne, "trans"))
     from_head = template["from"] == mne.io.constants.FIFF.FIFFV_COORD_HEAD
     to_head = np.linalg.inv(template["trans"]) if from_head else template["trans"]
-    sphere, turn = _head_sphere(mne, info, to_head), to_head[:3, :3].T
+    sphere = _head_sphere(mne, info, to_head)
+    turn = to_head[:3, :3].T
     offsets = (positions - _TEMPLATE_CENTRE) @ turn / _TEMPLATE_RADIUS
     # MNE drops a source that is outside the innermost sphere.
     offsets /= np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True) / 0.85, 1)
@@ -158,7 +163,8 @@ def _sphere_forward(mne: Any, info: Any, positions: np.ndarray) -> Any:
 
 def _sensor_operator(info: Any, gains: np.ndarray) -> np.ndarray:
     """For data and lead field alike: the file's projections, an average reference, and a scale for each type."""
-    names, kinds = info["ch_names"], np.array(info.get_channel_types())
+    names = info["ch_names"]
+    kinds = np.array(info.get_channel_types())
     removed = [1.0 * (kinds == "eeg")]
     for projection in (one["data"] for one in info["projs"]):
         removed += [

@@ -71,7 +71,9 @@ def read_regions(paths: Sequence[Path]) -> tuple[list[pd.DataFrame], list[pd.Dat
     confounds = {}
     for path in paths:
         with _structure(path, "xY") as region:
-            session, name, values = int(region.get("Sess", 1)), _names(region["name"])[0], _dense(region["u"], -1)
+            session = int(region.get("Sess", 1))
+            name = _names(region["name"])[0]
+            values = _dense(region["u"], -1)
             found = series.setdefault(session, {})
             if name in found or any(len(other) != len(values) for other in found.values()):
                 raise InputError(f"another file of session {session} has the region '{name}', or another length.")
@@ -100,9 +102,11 @@ def read_inputs(path: Path, sessions: Sequence[int]) -> tuple[list[pd.DataFrame]
 def read_dcm(path: Path, conventions: Conventions = "default") -> tuple[Network, dict[str, Any]]:
     """The model in a ``DCM_*.mat``, and its data as the arguments of ``fit_dcm`` under these conventions."""
     with _structure(path, "DCM") as dcm:
-        model, options = _network(dcm, path), _options(dcm)
+        model = _network(dcm, path)
+        options = _options(dcm)
         _require_fittable(model, options)
-        data, runs = dcm["Y"], _runs(dcm, len(model.regions))
+        data = dcm["Y"]
+        runs = _runs(dcm, len(model.regions))
         if len(runs) > 1 and model.inputs:
             raise InputError(
                 f"'Y.y' is a cell of {len(runs)} runs, but 'U' has one set of inputs. Join the runs, or give each "
@@ -110,7 +114,8 @@ def read_dcm(path: Path, conventions: Conventions = "default") -> tuple[Network,
             )
         # An estimated file holds its data as SPM rescaled them.
         series = [pd.DataFrame(run / float(data.get("scale", 1)), columns=list(model.regions)) for run in runs]
-        confounds, causes = _confounds(data, runs), _causes(dcm)
+        confounds = _confounds(data, runs)
+        causes = _causes(dcm)
         arguments = {
             "timeseries": series if runs[1:] else series[0],
             "events": pd.DataFrame(_dense(dcm["U"]["u"], -1, len(causes)), columns=causes) if model.inputs else None,
@@ -152,7 +157,8 @@ def _asks_for_spectra(options: dict[str, Any]) -> bool:
 
 
 def _spm_options(model: Network, options: dict[str, Any]) -> SpmOptions:
-    n, usual = len(model.regions), SpmOptions()
+    n = len(model.regions)
+    usual = SpmOptions()
     if options.get("maxnodes", n) < n:
         raise InputError(
             "'options.maxnodes' is below the number of regions, so SPM narrows the priors in a way that bidsbayes "
@@ -236,7 +242,8 @@ def read_fit(path: Path) -> DcmFit:
         causes = {"A": [""], "B": _causes(dcm), "C": _causes(dcm), "D": list(model.regions)}
         # SPM strings the fields together, each with its first index running fastest.
         sizes = [_dense(value, -1).size for value in dcm["Ep"].values()]
-        starts, places = dict(zip(dcm["Ep"], np.cumsum([0, *sizes]), strict=False)), []
+        starts = dict(zip(dcm["Ep"], np.cumsum([0, *sizes]), strict=False))
+        places = []
         for p in couplings:
             cause = causes[p.field].index(p.input)
             column = cause if p.field == "C" else model.regions.index(p.source) + n * cause
@@ -246,8 +253,10 @@ def read_fit(path: Path) -> DcmFit:
             full = np.diag(_strung(covariance)) if isinstance(covariance, dict) else _dense(covariance, sum(sizes), -1)
             return Gaussian(_strung(mean), full).marginal(np.array(places))
 
-        prior, posterior = belief(dcm["M"]["pE"], dcm["M"]["pC"]), belief(dcm["Ep"], dcm["Cp"])
-        complexity, series = kl_divergence(posterior, prior), np.vstack(_runs(dcm, n))
+        prior = belief(dcm["M"]["pE"], dcm["M"]["pC"])
+        posterior = belief(dcm["Ep"], dcm["Cp"])
+        complexity = kl_divergence(posterior, prior)
+        series = np.vstack(_runs(dcm, n))
         return DcmFit(
             model=re.sub(r"_?(sub|ses|run)-[A-Za-z0-9]+_?", "", model.name) or "model",
             kind="spectral" if spectral else "fmri",
@@ -323,7 +332,8 @@ def _require_bold_model(dcm: dict[str, Any]) -> None:
 
 def _network(dcm: dict[str, Any], path: Path) -> Network:
     _require_bold_model(dcm)
-    regions, causes = _regions(dcm), _causes(dcm)
+    regions = _regions(dcm)
+    causes = _causes(dcm)
     n = len(regions)
 
     def entries(key: str, *shape: int) -> Any:
@@ -339,7 +349,8 @@ def _network(dcm: dict[str, Any], path: Path) -> Network:
 
     connections = tuple(link[1:] for link in links("a", [""]))
     drives = tuple((causes[cause], regions[target]) for target, cause in entries("c", n, len(causes)))
-    modulates, gates = links("b", causes), links("d", regions)
+    modulates = links("b", causes)
+    gates = links("d", regions)
     changed = dict.fromkeys(link[1:] for link in (*modulates, *gates))
     return Network(
         path.stem.removeprefix("DCM_"),

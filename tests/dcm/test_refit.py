@@ -99,7 +99,9 @@ def test_the_scores_gradient_is_that_of_the_evidence():
     rng = np.random.default_rng(0)
     roots = rng.normal(size=(6, 3, 3))
     likelihoods = Likelihoods(rng.normal(size=(6, 3)), roots @ roots.mT)
-    prior = VariancePrior(np.ones(3), np.full(3, np.inf), np.repeat(np.eye(2), 3, axis=1), np.array([False, True, False]))
+    prior = VariancePrior(
+        np.ones(3), np.full(3, np.inf), np.repeat(np.eye(2), 3, axis=1), np.array([False, True, False])
+    )
 
     def model(scores):
         return Hierarchy(likelihoods, np.ones((6, 1)), np.zeros((1, 3)), np.ones((1, 3)), prior.variances(scores))

@@ -35,7 +35,8 @@ def binned_inputs(model: Network, run: Run) -> np.ndarray:
     if not is_events(run.events):
         values = sampled_values(model, run.events, len(run.series))
     else:
-        width, n_bins = run.tr / _BINS_PER_SCAN, _BINS_PER_SCAN * len(run.series)
+        width = run.tr / _BINS_PER_SCAN
+        n_bins = _BINS_PER_SCAN * len(run.series)
         values = np.zeros((n_bins + 1, len(model.inputs)))
         for column, times in zip(values.T, event_times(model, run.events), strict=True):
             first, length = np.floor(times / width + 0.5).astype(int)
@@ -51,7 +52,8 @@ class ExpandedModel:
 
     def __init__(self, model: Network, run: Run) -> None:
         self.layout = Layout(model)
-        inputs, n_scans = binned_inputs(model, run), len(run.series)
+        inputs = binned_inputs(model, run)
+        n_scans = len(run.series)
         per_scan = len(inputs) // n_scans
         self._width = run.tr / per_scan
         # A scan is read one bin before its delay.
@@ -71,8 +73,10 @@ class ExpandedModel:
         return np.vstack([self._predict(values[rows]) for rows in blocks(len(values), batch)])
 
     def _predict(self, values: np.ndarray) -> np.ndarray:
-        matrices, n = self.layout.matrices(values), self._sampled.shape[1]
-        rates, own = coupling_rates(matrices.fixed)[:, None], np.arange(n)
+        matrices = self.layout.matrices(values)
+        n = self._sampled.shape[1]
+        rates = coupling_rates(matrices.fixed)[:, None]
+        own = np.arange(n)
         slopes = np.where(
             np.eye(n, dtype=bool), rates * np.expm1(STEP * matrices.modulation) / STEP, matrices.modulation
         )
@@ -97,7 +101,9 @@ def _propagate(moves: np.ndarray, sequence: np.ndarray) -> np.ndarray:
     states[:, 0, -1] = 1
     for b in range(count):
         for stop in range(len(sequence)):
-            move, before, total = moves[sequence[stop], b], states[b, stop], 0.0
+            move = moves[sequence[stop], b]
+            before = states[b, stop]
+            total = 0.0
             for i in range(size):
                 value = 0.0
                 for j in range(size):
@@ -117,12 +123,16 @@ def fit_fmri(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit
             f"SPM's conventions cover one run of a driven model with no gating and up to {MAX_REGIONS} regions. "
             "Use the default conventions."
         )
-    (run,), forward = runs, ExpandedModel(model, runs[0])
+    (run,) = runs
+    forward = ExpandedModel(model, runs[0])
     data = run.series - run.series.mean(axis=0)
     scale = _DATA_RANGE / max(_DATA_RANGE, float(np.ptp(data)))
-    data, confounds = scale * data, run.confounds if run.confounds.shape[1] else run.nuisance
-    (n_scans, n), prior = data.shape, fmri_prior(forward.layout.parameters)
-    size, neural = len(prior.mean), finite_differences(forward, STEP)
+    data = scale * data
+    confounds = run.confounds if run.confounds.shape[1] else run.nuisance
+    n_scans, n = data.shape
+    prior = fmri_prior(forward.layout.parameters)
+    size = len(prior.mean)
+    neural = finite_differences(forward, STEP)
     nuisance = np.einsum("ij,tc->ictj", np.eye(n), confounds).reshape(-1, n_scans, n)
 
     def linearise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,13 +19,16 @@ def spm_hierarchy(
 
     The first column is taken to be the mean. Effects and log precisions are climbed together.
     """
-    (n, p), k, own = design.shape, len(prior.mean), 1 / prior.sd**2
+    n, p = design.shape
+    k = len(prior.mean)
+    own = 1 / prior.sd**2
     precisions = np.array([posterior.precision for posterior in posteriors]) + np.diag(own) / _TIGHTNESS
     means = np.array([posterior.mean for posterior in posteriors])
     likelihoods = Likelihoods(np.einsum("nij,nj->ni", precisions, means) - own * prior.mean, precisions - np.diag(own))
     at_full = np.sum(np.einsum("ni,nij,nj->n", means, precisions, means) - np.linalg.slogdet(precisions)[1]) / 2
     at_full += n * np.sum(np.log(own) - own * prior.mean**2) / 2
-    start, weight = np.outer(np.arange(p) == 0, prior.mean), np.outer(np.mean(design**2, axis=0), own)
+    start = np.outer(np.arange(p) == 0, prior.mean)
+    weight = np.outer(np.mean(design**2, axis=0), own)
     components = np.ones((1, k)) if one_variance else np.eye(k)
     size = p * k
 
@@ -35,11 +38,15 @@ def spm_hierarchy(
         return Hierarchy(likelihoods, design, start, 1 / weight, np.tile(variances, (n, 1))), parts
 
     def visit(point: Array) -> tuple[float, Array, Array]:
-        effects, logs = point[:size].reshape(p, k), point[size:]
+        effects = point[:size].reshape(p, k)
+        logs = point[size:]
         model, parts = hierarchy(logs)
-        (seen, constants), variances, expected = model.blurred, model.variances[0], design @ effects
+        seen, constants = model.blurred
+        variances = model.variances[0]
+        expected = design @ effects
         pulls = seen.slopes - np.einsum("nij,nj->ni", seen.curvatures, expected)
-        shifts, kept = variances * pulls, variances[:, None] * seen.curvatures
+        shifts = variances * pulls
+        kept = variances[:, None] * seen.curvatures
         covariances = (np.eye(k) - kept) * variances
         slopes = parts @ np.sum(variances - np.einsum("nii->ni", covariances) - shifts**2, axis=0) / 2
         cross = np.einsum("np,nij->pij", design, kept.mT * shifts[:, None]).reshape(size, k) @ parts.T
@@ -53,12 +60,19 @@ def spm_hierarchy(
         energy += (np.log(weight).sum() + len(logs) * np.log(_TIGHTNESS) - np.linalg.slogdet(curvature)[1]) / 2
         return energy, np.append(design.T @ pulls - weight * (effects - start), slopes - _TIGHTNESS * logs), curvature
 
-    point, rate, gain, converged = np.append(start, np.zeros(len(components))), -4.0, np.inf, False
-    best, (energy, gradient, curvature) = point, visit(point)
+    point = np.append(start, np.zeros(len(components)))
+    rate = -4.0
+    gain = np.inf
+    converged = False
+    best = point
+    energy, gradient, curvature = visit(point)
     for iteration in range(1, 65 if one_variance else 257):
         found = visit(point)
         if found[0] >= energy:
-            gain, best, (energy, gradient, curvature), rate = found[0] - energy, point, found, min(rate + 1 / 4, 2)
+            gain = found[0] - energy
+            best = point
+            energy, gradient, curvature = found
+            rate = min(rate + 1 / 4, 2)
         else:
             rate = max(rate - 1, -4)
         step = flow_step(curvature, gradient, rate)

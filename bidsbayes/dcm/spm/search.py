@@ -13,9 +13,11 @@ class SpmOptions:
 
     Attributes
     ----------
-    noise_mean, noise_variance : ``hE`` and ``hC``, the prior of the noise's log precision, for all regions or for
-        each. The mean defaults to 6 for time series and 8 for cross spectra.
-    max_iterations : ``maxit``
+    noise_mean, noise_variance : float or ndarray
+        ``hE`` and ``hC``, the prior of the noise's log precision, for all regions or for each. The mean defaults to 6
+        for time series and 8 for cross spectra.
+    max_iterations : int
+        ``maxit``.
     """
 
     noise_mean: float | np.ndarray | None = None
@@ -40,7 +42,9 @@ class SpmSearch:
 
     def __init__(self, max_iterations: int) -> None:
         self.max_iterations = max_iterations
-        self._rate, self._steps, self._small = -4.0, 0, 0
+        self._rate = -4.0
+        self._steps = 0
+        self._small = 0
 
     def accepts(self, candidate: Point, best: Point, noise: Noise) -> bool:
         """The first step is always taken."""
@@ -50,7 +54,8 @@ class SpmSearch:
         """See ``Search``."""
         self._rate = min(self._rate + 0.5, 4) if accepted else min(self._rate - 2, -4)
         step = flow_step(best.precision, best.gradient, self._rate)
-        self._steps, self._small = self._steps + 1, self._small + 1 if best.gradient @ step < 0.1 else 0
+        self._steps = self._steps + 1
+        self._small = self._small + 1 if best.gradient @ step < 0.1 else 0
         return None if self._small == 4 else step
 
 
@@ -72,11 +77,14 @@ class SpmNoise:
         self, prediction: np.ndarray, jacobian: np.ndarray, prior_precision: np.ndarray, noise: np.ndarray | None
     ) -> Assessment:
         """The free energy is that from before the last update of the noise."""
-        residual, columns = self.data - prediction, np.ascontiguousarray(jacobian.transpose(2, 0, 1))
-        grams, squares = columns @ columns.mT, np.square(residual).sum(axis=0)
+        residual = self.data - prediction
+        columns = np.ascontiguousarray(jacobian.transpose(2, 0, 1))
+        grams = columns @ columns.mT
+        squares = np.square(residual).sum(axis=0)
         updated = np.full(len(grams), self.expected, float) if noise is None else noise
         for _ in range(8):
-            levels, weights = updated, np.exp(updated)
+            levels = updated
+            weights = np.exp(updated)
             curvature = np.tensordot(weights, grams, 1)
             spread = np.tensordot(grams, np.linalg.inv(curvature + prior_precision), 2)
             slope = (self.count - weights * (squares + spread)) / 2

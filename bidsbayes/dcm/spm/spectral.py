@@ -20,7 +20,9 @@ from bidsbayes.inputs.errors import InputError
 
 Array = np.ndarray
 
-_FREQUENCIES, _DATA_ORDER, _MODEL_ORDER = 32, 8, 7
+_FREQUENCIES = 32
+_DATA_ORDER = 8
+_MODEL_ORDER = 7
 _VAGUE = 1e-3
 # SPM stops short of the fixed point, by a rule that is not published. This stops with it on the reference series.
 _TOLERANCE = 4e-3
@@ -29,9 +31,11 @@ _SHAPES = ("fluctuation", "fluctuation_slope", "shared_noise", "noise_slope")
 
 def _autoregression(series: Array) -> tuple[Array, Array]:
     """Coefficients ``(lags, n, n)`` by variational Bayes (Penny and Roberts 2002), and the least squares noise."""
-    n, now = series.shape[1], series[_DATA_ORDER:]
+    n = series.shape[1]
+    now = series[_DATA_ORDER:]
     past = np.hstack([series[_DATA_ORDER - lag : -lag] for lag in range(1, _DATA_ORDER + 1)])
-    gram, weights = past.T @ past, np.linalg.lstsq(past, now)[0]
+    gram = past.T @ past
+    weights = np.linalg.lstsq(past, now)[0]
     ordinary = (now - past @ weights).T @ (now - past @ weights)
     covariance = np.kron(ordinary / len(now), np.linalg.inv(gram))
     for _ in range(64):
@@ -39,7 +43,8 @@ def _autoregression(series: Array) -> tuple[Array, Array]:
         doubt = np.einsum("iajb,ab->ij", covariance.reshape(n, len(gram), n, len(gram)), gram)
         precision = len(series) * np.linalg.inv((now - past @ weights).T @ (now - past @ weights) + doubt)
         covariance = np.linalg.inv(np.kron(precision, gram) + shrinkage * np.eye(weights.size))
-        weights, before = (covariance @ (precision @ now.T @ past).ravel()).reshape(n, -1).T, weights
+        before = weights
+        weights = (covariance @ (precision @ now.T @ past).ravel()).reshape(n, -1).T
         if np.linalg.norm(weights - before) < _TOLERANCE * np.linalg.norm(weights):
             break
     return weights.reshape(_DATA_ORDER, n, n).mT, ordinary / len(series)
@@ -54,8 +59,10 @@ def _spectrum(coefficients: Array, noise: Array, frequencies: Array, step: float
 
 def _smoothed(spectra: Array, frequencies: Array) -> Array:
     """``(B, F, n, n)`` spectra, passed through an autoregression."""
-    spacing, n = frequencies[1] - frequencies[0], spectra.shape[-1]
-    length, first = int(np.ceil(frequencies[-1] / spacing)), int(np.ceil(frequencies[0] / spacing))
+    spacing = frequencies[1] - frequencies[0]
+    n = spectra.shape[-1]
+    length = int(np.ceil(frequencies[-1] / spacing))
+    first = int(np.ceil(frequencies[0] / spacing))
     places = first + np.arange(len(frequencies))
     waves = np.exp(2j * np.pi * np.outer(np.arange(_MODEL_ORDER + 1), places) / (2 * length + 1))
     lagged = 2 * np.einsum("kf,bfij->bkij", waves, spectra, optimize=True).real + (first == 1) * spectra[:, :1].real
@@ -70,7 +77,8 @@ def _smoothed(spectra: Array, frequencies: Array) -> Array:
 
 def fit_spectra(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit:
     """Fit a model with no inputs to one run."""
-    run, n = runs[0], len(model.regions)
+    run = runs[0]
+    n = len(model.regions)
     if len(runs) > 1 or n > MAX_REGIONS or len(run.series) < (_DATA_ORDER + 2) * (n + 1):
         raise InputError(
             f"SPM's conventions cover one run of up to {MAX_REGIONS} regions, with ten scans for each. Use the default "
@@ -85,7 +93,8 @@ def fit_spectra(model: Network, runs: Sequence[Run], options: SpmOptions) -> Dcm
 
     layout = Layout(model)
     extra = [*map(Parameter, _SHAPES), *(Parameter("noise", target=name) for name in model.regions)]
-    usual, size = fmri_prior(layout.parameters), len(layout.parameters)
+    usual = fmri_prior(layout.parameters)
+    size = len(layout.parameters)
     prior = Gaussian(np.pad(usual.mean, (0, len(extra))), np.diag(np.append(usual.sd**2, np.full(len(extra), 1 / 64))))
 
     def predict(values: Array) -> Array:

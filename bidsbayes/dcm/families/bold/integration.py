@@ -101,17 +101,16 @@ def _slopes(state: Array, rates: Array, drive: Array, speed: Array, decay: Array
     neural = load(drive, i)
     for j in range(n):
         neural = neural + load(rates, i * n + j) * load(state, 5 * j)
-    z, s, f, w, q = (
-        load(state, 5 * i),
-        load(state, 5 * i + 1),
-        load(state, 5 * i + 2),
-        load(state, 5 * i + 3),
-        load(state, 5 * i + 4),
-    )
+    z = load(state, 5 * i)
+    s = load(state, 5 * i + 1)
+    f = load(state, 5 * i + 2)
+    w = load(state, 5 * i + 3)
+    q = load(state, 5 * i + 4)
     flow = max(f, _LEAST_FLOW)
     w2 = w * w
     w4 = w2 * w2
-    w7, w8 = w4 * w2 * w, w4 * w4
+    w7 = w4 * w2 * w
+    w8 = w4 * w4
     w17 = w8 * w8 * w
     inverse = 1 / (flow * w7)
     extracted = flow * (1 - exp(inverse * w7 * _LOG_REMAINING)) * (1 / EXTRACTION)
@@ -127,7 +126,8 @@ def _slopes(state: Array, rates: Array, drive: Array, speed: Array, decay: Array
 @inlined
 def _fastest_rate(state: Array, rates: Array, speed: Array) -> float:
     """A bound for the first parameter set, in Hz. It is NaN or huge if that set has diverged."""
-    fastest, check = 0.0, 0.0
+    fastest = 0.0
+    check = 0.0
     for i in range(len(rates)):
         neural = 0.0
         for j in range(len(rates)):
@@ -156,11 +156,16 @@ def _integrate(
     out: Array,
 ) -> bool:
     """Fill ``out`` for one bundle. The ``leader`` chooses the ``steps`` to each stop. Returns whether it is stable."""
-    n, n_slots = len(fixed), out.shape[1] * out.shape[2]
+    n = len(fixed)
+    n_slots = out.shape[1] * out.shape[2]
     states = np.zeros((4, n, 5, WIDTH))
     states[0, :, 2:] = 1
-    state, total, stages = states[0], states[1], (states[2], states[3])
-    coupling, rates, drive = np.zeros((n, n, WIDTH)), np.zeros((n, n, WIDTH)), np.zeros((n, WIDTH))
+    state = states[0]
+    total = states[1]
+    stages = (states[2], states[3])
+    coupling = np.zeros((n, n, WIDTH))
+    rates = np.zeros((n, n, WIDTH))
+    drive = np.zeros((n, WIDTH))
     row = -1
     for stop in range(len(gaps)):
         if rows[stop] != row:
@@ -185,10 +190,12 @@ def _integrate(
         for _ in range(steps[stop]):
             h = gaps[stop] / steps[stop]
             for stage in range(4):
-                source, target = state if stage == 0 else stages[stage % 2], stages[(stage + 1) % 2]
+                source = state if stage == 0 else stages[stage % 2]
+                target = stages[(stage + 1) % 2]
                 if len(gates):
                     _set_rates(coupling, gating, gates, source, rates)
-                weight, reach = h / 6 if stage % 3 == 0 else h / 3, h if stage == 2 else h / 2
+                weight = h / 6 if stage % 3 == 0 else h / 3
+                reach = h if stage == 2 else h / 2
                 for i in range(n):
                     slopes = _slopes(source, rates, drive, speed, decay, i)
                     for k in range(5):

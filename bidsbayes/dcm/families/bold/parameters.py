@@ -34,11 +34,16 @@ class Matrices:
 
     Attributes
     ----------
-    fixed : (B, n, n) A, with log scales on the diagonal
-    modulation : (B, m, n, n)
-    drive : (B, m, n), in Hz
-    gating : (B, G), for the (gate, target, source) indices in ``gates`` (G, 3)
-    transit : (B, n); decay, epsilon : (B,); all log scales
+    fixed : ndarray
+        ``(B, n, n)`` A, with log scales on the diagonal.
+    modulation : ndarray
+        ``(B, m, n, n)``.
+    drive : ndarray
+        ``(B, m, n)`` in Hz.
+    gating, gates : ndarray
+        ``(B, G)`` strengths, and their ``(G, 3)`` indices of gate, target and source.
+    transit, decay, epsilon : ndarray
+        Log scales: ``(B, n)`` for the first, and ``(B,)`` for the others.
     """
 
     fixed: np.ndarray

@@ -30,7 +30,8 @@ def highest_peak(problem: Problem, white: Noise, fits_well: Callable[[LaplaceFit
 
     ``white`` is the problem's noise without serial correlation. The result's ``iterations`` are those of all searches.
     """
-    prior, iterations = problem.prior, 0
+    prior = problem.prior
+    iterations = 0
 
     def widened(factor: float) -> Gaussian:
         return Gaussian(prior.mean, factor * prior.covariance)
@@ -67,7 +68,8 @@ def highest_peak(problem: Problem, white: Noise, fits_well: Callable[[LaplaceFit
 
 def _random_starts(problem: Problem, estimate: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     """Connections from the prior, and drives of the size that was found. Each set of signs is also tried reversed."""
-    rng, fields = np.random.default_rng(seed), np.array([parameter.field for parameter in problem.parameters])
+    rng = np.random.default_rng(seed)
+    fields = np.array([parameter.field for parameter in problem.parameters])
     for _ in range(_RANDOM_STARTS // 2):
         drives = estimate * rng.choice([-1, 1], len(estimate))
         for sign in (1, -1):

@@ -15,11 +15,14 @@ from bidsbayes.inference.peaks import Place
 
 Array = np.ndarray
 
-DIFFERENCE_STEP, _VOLUME_STEP = 1e-6, 1e-3
+DIFFERENCE_STEP = 1e-6
+_VOLUME_STEP = 1e-3
 # Four trials of each step: how much of it and of the last one they take, and what each does to the damping if it wins.
 _TRIALS = np.array([[1.7, 0.0], [1.0, 0.0], [0.4, 0.0], [1.0, 0.6]])
 _DAMPING_CHANGES = (1 / 4, 1 / 2, 3.0, 1 / 2)
-_FIRST_DAMPING, _LEAST_DAMPING, _RETRIES = 8.0, 0.02, 4
+_FIRST_DAMPING = 8.0
+_LEAST_DAMPING = 0.02
+_RETRIES = 4
 _FIRST_PRECISION = 20.0
 
 
@@ -28,18 +31,24 @@ class EvokedLandscape:
 
     Parameters
     ----------
-    whitener : (T - 1, T)
-    responses : (conditions, T, modes), not yet whitened
+    whitener : ndarray
+        ``(T - 1, T)``.
+    responses : ndarray
+        ``(conditions, T, modes)``, not yet whitened.
     """
 
     def __init__(self, forward: EvokedModel, whitener: Array, responses: Array) -> None:
-        self._forward, self._whitener, self.size = forward, whitener, forward.n_activity
-        self._sd, self._lead_field = forward.prior.sd, forward.lead_field * forward.prior.sd[-1]
+        self._forward = forward
+        self._whitener = whitener
+        self.size = forward.n_activity
+        self._sd = forward.prior.sd
+        self._lead_field = forward.lead_field * forward.prior.sd[-1]
         # From here on, time and condition are one axis, and a moment too is in its prior's sd.
         self._data = (whitener @ responses).transpose(2, 1, 0).reshape(responses.shape[2], -1)
         self._fields = np.hstack([*self._lead_field]).T
         self._owners = np.repeat(np.arange(len(self._lead_field)), 3)
-        self._overlaps, self._seen = self._fields @ self._fields.T, self._fields @ self._data
+        self._overlaps = self._fields @ self._fields.T
+        self._seen = self._fields @ self._data
         # The excess keeps rounding from making the residual of data without noise negative.
         self._power = (1 + 1e-8) * np.sum(self._data**2)
         # The data determine about half of the parameters, and each of those takes a degree of freedom from the noise.
@@ -65,7 +74,8 @@ class EvokedLandscape:
     def ascend(self, position: Array, held: int | None = None) -> Iterator[Place]:
         """Damped Gauss-Newton steps, for as long as any gains. Floating-point errors must be ignored meanwhile."""
         height, precision, moments = (part[0] for part in self._heights(position[None], _FIRST_PRECISION))
-        damping, last = _FIRST_DAMPING, np.zeros(self.size)
+        damping = _FIRST_DAMPING
+        last = np.zeros(self.size)
         while np.isfinite(height):
             gradient, curvature = self._slopes(position, moments, precision)
             if held is not None:
@@ -87,8 +97,12 @@ class EvokedLandscape:
                 damping *= 20
             else:
                 return
-            height, precision, moments, last = heights[best], precisions[best], all_moments[best], steps[best]
-            position, damping = position + last, max(damping * _DAMPING_CHANGES[best], _LEAST_DAMPING)
+            height = heights[best]
+            precision = precisions[best]
+            moments = all_moments[best]
+            last = steps[best]
+            position = position + last
+            damping = max(damping * _DAMPING_CHANGES[best], _LEAST_DAMPING)
 
     def _activity(self, positions: Array) -> Array:
         """Whitened, ``(n, samples, B)``."""
@@ -111,11 +125,14 @@ class EvokedLandscape:
         A response is a sum of each source's course times its pattern over the sensors, so every product of two
         derivatives splits into one over time and one over sensors.
         """
-        changes, size = self._activity(position + self._nudges), self.size
-        courses, used = changes[..., 0].copy(), slice(1, size + 1)
+        changes = self._activity(position + self._nudges)
+        size = self.size
+        courses = changes[..., 0].copy()
+        used = slice(1, size + 1)
         changes -= courses[..., None]
         patterns = np.matvec(self._lead_field, moments.reshape(-1, 3))
-        residual, scaled = self._data - patterns.T @ courses, patterns / DIFFERENCE_STEP
+        residual = self._data - patterns.T @ courses
+        scaled = patterns / DIFFERENCE_STEP
         flat = changes.reshape(-1, changes.shape[2])
         mixed = (scaled @ scaled.T @ changes.reshape(len(changes), -1)).reshape(flat.shape)
         with_courses = (courses @ changes).swapaxes(0, 1)[..., used]

@@ -35,8 +35,10 @@ class EvokedModel:
 
     Parameters
     ----------
-    onset : when the input peaks, on the same clock
-    lead_field : (sources, channels, 3)
+    onset : float
+        When the input peaks, on the same clock.
+    lead_field : ndarray
+        ``(sources, channels, 3)``.
     """
 
     def __init__(
@@ -47,14 +49,18 @@ class EvokedModel:
                 f"The evoked model '{model.name}' needs a drive, no gates, and its connections listed as 'forward', "
                 "'backward' or 'lateral'."
             )
-        self._model, self._times, self._onset, self.lead_field = model, times, onset, lead_field
+        self._model = model
+        self._times = times
+        self._onset = onset
+        self.lead_field = lead_field
         self._present: dict[str, Array] = {}
         for cause in dict.fromkeys(link[0] for link in model.modulates):
             for name in (names := model.conditions.get(cause, (cause,))):
                 if name not in conditions:
                     raise InputError(f"The data have no condition '{name}'. {suggest(name, conditions)}")
             self._present[cause] = np.isin(conditions, names)
-        self._n_conditions, self._links = len(conditions), list(dict.fromkeys(model.connections))
+        self._n_conditions = len(conditions)
+        self._links = list(dict.fromkeys(model.connections))
         self._places = np.array([[*map(model.regions.index, link)] for link in self._links], np.int64).reshape(-1, 2)
         neural = [
             *(p._replace(unit="log scale") for p in model.couplings if p.field != "A"),
@@ -107,7 +113,8 @@ class EvokedModel:
         def of_sources(*fields: str) -> Array:
             return np.array([row(field, target=name) for field in fields for name in self._model.regions])
 
-        constant, shared = np.eye(len(terms) + 1)[-1], np.array([*map(row, _SHARED)])
+        constant = np.eye(len(terms) + 1)[-1]
+        shared = np.array([*map(row, _SHARED)])
         return Circuit(
             ascending=of_links("forward") + of_links("lateral"),
             descending=of_links("backward") + of_links("lateral"),
@@ -123,7 +130,8 @@ class EvokedModel:
 
     def activity(self, values: Array) -> Array:
         """What each source shows the sensors, ``(n, T, conditions, B)`` in mV, for ``(B, n_activity)`` values."""
-        n, terms = len(self._model.regions), (self._sums @ values.T).reshape(-1, self._n_conditions * len(values))
+        n = len(self._model.regions)
+        terms = (self._sums @ values.T).reshape(-1, self._n_conditions * len(values))
         np.exp(terms[: self._n_scales], out=terms[: self._n_scales])
         table = self._table[:, :-1] @ terms + self._table[:, -1:]
         return potentials(table, self._places, n, self._times).reshape(n, -1, self._n_conditions, len(values))

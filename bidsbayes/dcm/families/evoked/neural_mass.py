@@ -11,7 +11,9 @@ Array = np.ndarray
 
 # The delay within a source is one step, so every input to a step is known.
 STEP = 0.002
-STELLATE, PYRAMIDAL, INTERNEURONS = 0, 1, 2
+STELLATE = 0
+PYRAMIDAL = 1
+INTERNEURONS = 2
 _SHORTEST = 0.003
 
 
@@ -20,12 +22,20 @@ class Circuit(NamedTuple):
 
     Attributes
     ----------
-    ascending, descending : (L, B) forward plus lateral, and backward plus lateral, strengths
-    delays : (L, B); any under 3 ms counts as that, but a link from a source to itself takes 2 ms
-    drive : (n, B)
-    gains, times : (2, n, B) of excitatory and inhibitory synapses
-    intrinsic : (4, B); sigmoid : (2, B) slope and threshold; bump : (2, B) the input's time and width
-    readout : (3, B) the weights of stellate cells, pyramidal cells and interneurons in a source's signal
+    ascending, descending : ndarray
+        ``(L, B)`` forward plus lateral, and backward plus lateral, strengths.
+    delays : ndarray
+        ``(L, B)``. Any under 3 ms counts as that, but a link from a source to itself takes 2 ms.
+    drive : ndarray
+        ``(n, B)``.
+    gains, times : ndarray
+        ``(2, n, B)`` of excitatory and inhibitory synapses.
+    intrinsic : ndarray
+        ``(4, B)`` the strengths within a source.
+    sigmoid, bump : ndarray
+        ``(2, B)`` the sigmoid's slope and threshold, and the input's time and width.
+    readout : ndarray
+        ``(3, B)`` the weights of stellate cells, pyramidal cells and interneurons in a source's signal.
     """
 
     ascending: Array
@@ -87,9 +97,11 @@ def _step_weights(gains: Array, times: Array) -> Array:
     They apply to the potential, the slope, and the force at the last four steps, oldest first. The force in the middle
     of the step is interpolated from those.
     """
-    weights, between = _rows(12 * len(gains)), (0.0, 0.0, *_cubic(1.5))
+    weights = _rows(12 * len(gains))
+    between = (0.0, 0.0, *_cubic(1.5))
     for kind in range(len(gains)):
-        gain, rate = load(gains, kind), 1 / load(times, kind)
+        gain = load(gains, kind)
+        rate = 1 / load(times, kind)
         for k in range(6):
             forces = gain * (k == 4), gain * between[k], gain * (k == 5)
             x, v = _synapse(0 * gain + (k == 0), 0 * gain + (k == 1), rate, forces[0], forces[1], forces[2])
@@ -104,8 +116,10 @@ def _delay_taps(delays: Array, links: Array, longest: int) -> tuple[Array, Array
 
     Returns how many steps ago each span starts (L,), where its rows of weights start (L + 1,), and those rows.
     """
-    lags, wholes = np.empty(delays.shape), np.empty(delays.shape, np.int64)
-    oldest, starts = np.zeros(len(links), np.int64), np.zeros(len(links) + 1, np.int64)
+    lags = np.empty(delays.shape)
+    wholes = np.empty(delays.shape, np.int64)
+    oldest = np.zeros(len(links), np.int64)
+    starts = np.zeros(len(links) + 1, np.int64)
     for link in range(len(links)):
         least = longest + 3
         for lane in range(WIDTH):
@@ -113,7 +127,8 @@ def _delay_taps(delays: Array, links: Array, longest: int) -> tuple[Array, Array
             lags[link, lane] = 1 if links[link, 0] == links[link, 1] else lag
             # The newest firing is one step old.
             wholes[link, lane] = max(np.ceil(lags[link, lane]), 3)
-            oldest[link], least = max(oldest[link], wholes[link, lane] + 1), min(least, wholes[link, lane])
+            oldest[link] = max(oldest[link], wholes[link, lane] + 1)
+            least = min(least, wholes[link, lane])
         starts[link + 1] = starts[link] + oldest[link] - least + 3
     taps = _rows(starts[-1])
     for link in range(len(links)):
@@ -127,11 +142,14 @@ def _delay_taps(delays: Array, links: Array, longest: int) -> tuple[Array, Array
 @inlined
 def _advance(state: Array, synapse: int, weights: Array, kind: int, force: Any) -> Any:
     """Step a synapse, whose five rows hold its potential, slope and last three forces. Returns its new potential."""
-    row, at = 5 * synapse, 12 * kind
-    x, v = load(weights, at + 5) * force, load(weights, at + 11) * force
+    row = 5 * synapse
+    at = 12 * kind
+    x = load(weights, at + 5) * force
+    v = load(weights, at + 11) * force
     for k in range(5):
         value = load(state, row + k)
-        x, v = x + load(weights, at + k) * value, v + load(weights, at + 6 + k) * value
+        x = x + load(weights, at + k) * value
+        v = v + load(weights, at + 6 + k) * value
         if k > 2:
             store(state, row + k - 1, value)
     store(state, row, x)
@@ -143,23 +161,37 @@ def _advance(state: Array, synapse: int, weights: Array, kind: int, force: Any) 
 @kernel
 def _solve(table: Array, links: Array, n: int, places: Array) -> Array:
     """``places`` are times in steps."""
-    n_links, n_steps, n_groups = len(links), int(places.max()) + 3, -(-table.shape[1] // WIDTH)
-    descending, delays, drive = n_links, 2 * n_links, 3 * n_links
-    gains, times, intrinsic = drive + n, drive + 3 * n, drive + 5 * n
-    sigmoid, bump, readout = intrinsic + 4, intrinsic + 6, intrinsic + 8
-    found, own = np.empty((n, len(places), n_groups * WIDTH)), _rows(len(table))
+    n_links = len(links)
+    n_steps = int(places.max()) + 3
+    n_groups = -(-table.shape[1] // WIDTH)
+    descending = n_links
+    delays = 2 * n_links
+    drive = 3 * n_links
+    gains = drive + n
+    times = drive + 3 * n
+    intrinsic = drive + 5 * n
+    sigmoid = intrinsic + 4
+    bump = intrinsic + 6
+    readout = intrinsic + 8
+    found = np.empty((n, len(places), n_groups * WIDTH))
+    own = _rows(len(table))
     # Each source's past, after as long again at rest.
     past = n_steps + 3
-    history, signal = _rows(2 * n * past), _rows(2 * n * past)
+    history = _rows(2 * n * past)
+    signal = _rows(2 * n * past)
     for group in range(n_groups):
         for row in range(len(table)):
             for lane in range(WIDTH):
                 own[row, lane] = table[row, min(group * WIDTH + lane, table.shape[1] - 1)]
         weights = _step_weights(own[gains:times], own[times:intrinsic])
         oldest, starts, taps = _delay_taps(own[delays:drive], links, n_steps)
-        slope, threshold = load(own, sigmoid), load(own, sigmoid + 1)
+        slope = load(own, sigmoid)
+        threshold = load(own, sigmoid + 1)
         resting = 1 / (1 + exp(slope * threshold))
-        state, arriving, potential, firing = _rows(20 * n), _rows(2 * n), _rows(3 * n), _rows(3 * n)
+        state = _rows(20 * n)
+        arriving = _rows(2 * n)
+        potential = _rows(3 * n)
+        firing = _rows(3 * n)
         for now in range(-2, n_steps):
             distance = (now * STEP - load(own, bump)) / load(own, bump + 1)
             pulse = 64 * exp(max(-0.5 * distance * distance, -50.0))
@@ -171,14 +203,17 @@ def _solve(table: Array, links: Array, n: int, places: Array) -> Array:
                     store(state, 20 * i + 4 + now, load(arriving, 2 * i))
                 continue
             for link in range(n_links):
-                at, arrived = (2 * links[link, 0] + 1) * past + now - oldest[link] - starts[link], 0 * pulse
+                at = (2 * links[link, 0] + 1) * past + now - oldest[link] - starts[link]
+                arrived = 0 * pulse
                 for tap in range(starts[link], starts[link + 1]):
                     arrived = arrived + load(taps, tap) * load(history, at + tap)
                 row = 2 * links[link, 1]
                 store(arriving, row, load(arriving, row) + load(own, link) * arrived)
                 store(arriving, row + 1, load(arriving, row + 1) + load(own, descending + link) * arrived)
             for i in range(n):
-                up, down, output = load(arriving, 2 * i), load(arriving, 2 * i + 1), load(firing, 3 * i + PYRAMIDAL)
+                up = load(arriving, 2 * i)
+                down = load(arriving, 2 * i + 1)
+                output = load(firing, 3 * i + PYRAMIDAL)
                 stellate = _advance(state, 4 * i, weights, i, up + load(own, intrinsic) * output)
                 interneurons = _advance(state, 4 * i + 1, weights, i, down + load(own, intrinsic + 2) * output)
                 excitation = down + load(own, intrinsic + 1) * load(firing, 3 * i + STELLATE)
@@ -197,7 +232,8 @@ def _solve(table: Array, links: Array, n: int, places: Array) -> Array:
         for sample, place in enumerate(places):
             shares = _cubic(place - int(place))
             for i in range(n):
-                at, between = (2 * i + 1) * past + int(place) - 1, 0 * resting
+                at = (2 * i + 1) * past + int(place) - 1
+                between = 0 * resting
                 for tap in range(4):
                     between = between + shares[tap] * load(signal, at + tap)
                 store(found, (i * len(places) + sample) * n_groups + group, between)

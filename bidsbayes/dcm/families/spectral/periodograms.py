@@ -69,4 +69,5 @@ def _passed(series: Array, usual: Array) -> Array:
     power = np.mean(np.abs(np.fft.rfft(standard * np.hanning(len(series))[:, None], axis=0)) ** 2, axis=1)
     strong = np.flatnonzero(power > _STOPPED * np.quantile(power[usual], 0.75))
     places = np.arange(len(power))
-    return (places >= strong[0] + _SPREAD) & (places <= strong[-1] - _SPREAD * (strong[-1] < places[-1]))
+    highest = strong[-1] - _SPREAD if strong[-1] < places[-1] else places[-1]
+    return (places >= strong[0] + _SPREAD) & (places <= highest)
