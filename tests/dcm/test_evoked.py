@@ -1,5 +1,5 @@
 import json
-import subprocess
+import runpy
 import sys
 from dataclasses import replace
 from itertools import islice
@@ -80,6 +80,11 @@ def test_the_true_direction_wins(true):
     assert reduce_fit(fits[true], PAIR).free_energy < fits[true].free_energy - 3
 
 
+@pytest.fixture(scope="module")
+def forward_fit():
+    return fit_evoked(MODELS[0], simulated(MODELS[0], 0), n_threads=1)
+
+
 def test_seeds_agree_on_a_simulation_and_threads_change_nothing():
     data = simulated(MODELS[0], 5)
     fits = [fit_evoked(MODELS[0], data, seed=seed, n_threads=1) for seed in range(3)]
@@ -93,9 +98,9 @@ def test_data_without_noise_give_the_true_modulation():
     assert table.query("field == 'B'")["mean"].item() == pytest.approx(0.6, abs=0.01)
 
 
-def test_a_peak_that_one_start_found_has_not_converged():
-    data = simulated(MODELS[0], 5)
-    fit = fit_evoked(MODELS[0], data)
+def test_a_peak_that_one_start_found_has_not_converged(forward_fit):
+    data = simulated(MODELS[0], 0)
+    fit = forward_fit
     again = fit_evoked(MODELS[0], data, n_starts=0, starts=[fit])
     assert again.free_energy == pytest.approx(fit.free_energy, abs=0.5) and not again.converged
     with pytest.raises(InputError, match="n_starts"):
@@ -140,16 +145,16 @@ def with_two_peaks(fit, shift):
     return replace(fit, peaks=peaks, posterior=peaks.moments)
 
 
-def test_a_saved_fit_claims_no_sign_that_a_peak_denies(tmp_path):
-    save_fits(tmp_path / "dcm.npz", [with_two_peaks(fit_evoked(MODELS[0], simulated(MODELS[0], 0)), 0.9)])
+def test_a_saved_fit_claims_no_sign_that_a_peak_denies(forward_fit, tmp_path):
+    save_fits(tmp_path / "dcm.npz", [with_two_peaks(forward_fit, 0.9)])
     fit = load_fits(tmp_path / "dcm.npz")["forward"]
     row = fit.parameters.set_index("parameter").loc["B[b<-a,odd]"]
     assert row["probability"] == pytest.approx(0.9, abs=0.005) and row["lower"] < 0 < row["upper"]
     assert (fit.draws(4000)["B[b<-a,odd]"] > 0).mean() == pytest.approx(0.9, abs=0.02)
 
 
-def test_peaks_that_spread_wider_than_the_prior_tell_the_group_nothing():
-    fit = with_two_peaks(fit_evoked(MODELS[0], simulated(MODELS[0], 0)), 2.0)
+def test_peaks_that_spread_wider_than_the_prior_tell_the_group_nothing(forward_fit):
+    fit = with_two_peaks(forward_fit, 2.0)
     row = fit_peb([fit] * 20).parameters.iloc[0]
     assert row["mean"] == pytest.approx(0, abs=1e-6) and row["sd"] == pytest.approx(8**-0.5)
 
@@ -178,8 +183,10 @@ def test_the_real_mismatch_negativity(data):
     assert (first * second >= 0).all()
 
 
-def test_the_worked_study_on_a_simulation(run, tmp_path):
-    subprocess.run([sys.executable, STUDY / "run.py", tmp_path], check=True)
+def test_the_worked_study_on_a_simulation(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["run.py", str(tmp_path)])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(STUDY / "run.py", run_name="__main__")
     assert pd.read_table(tmp_path / "models.tsv", index_col=0)["probability"].idxmax() == "forward"
     assert load_fits(tmp_path / "dcm.npz")["all"].sources.shape == (126, 5)
     (tmp_path / "bad-ave.fif").write_text("not a file of MNE's")
