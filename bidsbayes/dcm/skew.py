@@ -25,6 +25,7 @@ class Skew:
 
     A problem with quick ``slopes`` is probed along every axis. Any other costs a Jacobian for each probe, so it gets
     one probe, along a fixed random direction. That probe's error changes slowly, and a thorough measure takes it out.
+    Its noise must have a ``gradient``, as ``SerialNoise`` has.
     """
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
@@ -54,10 +55,11 @@ class Skew:
         bend = problem.linearise(found.posterior.mean + step)[1] - found.jacobian
         even = found.prediction + np.tensordot(step, bend, 1) / 2
         odd = np.tensordot(step, found.jacobian, 1)
-        noise = problem.noise.beliefs(found.noise)[1].mean
-        sides = [problem.noise.slopes(even + sign * odd, found.jacobian + sign * bend, noise)[1] for sign in (1, -1)]
+        sides = [
+            problem.noise.gradient(even + sign * odd, found.jacobian + sign * bend, found.noise) for sign in (1, -1)
+        ]
         centre = found.gradient + found.prior.precision @ (found.posterior.mean - found.prior.mean)
-        return (np.mean(sides, axis=0)[: len(step)] - centre) / _STEP**2
+        return (np.mean(sides, axis=0) - centre) / _STEP**2
 
     def _probes(self, found: LaplaceFit) -> Array:
         """A few directions ``(probes, K)``, whose outer products sum to the posterior covariance on average.

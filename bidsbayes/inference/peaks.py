@@ -184,11 +184,11 @@ class PeakSearch:
     def summits(self) -> tuple[list[Peak], bool]:
         """The peaks that the posterior mixes, best first, and whether they are rivals that the search cannot rank.
 
-        Until the best has been found twice, unseen peaks may beat it by as much as it beat those of the first starts.
-        The best peaks of other regions within that reach then stand in for them.
+        Until the best has been found twice, unseen peaks may beat it by as much as it beat those of the first starts,
+        and by more after a lucky start. The best peaks of other regions within that reach stand in for them.
         """
         self._polish()
-        rivals = self.leaders(_MOST_REGIONS, self.best.place.evidence - self._first_best)
+        rivals = self.leaders(_MOST_REGIONS, max(self.best.place.evidence - self._first_best, _CLOSE))
         if self.best.found_twice or len(rivals) < 2:
             return self._within(_WEIGHTLESS)[:_MOST_MIXED], False
         return rivals, True

@@ -1,6 +1,7 @@
 """Autoregressive noise of unknown size, for variational Laplace."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,7 +55,14 @@ class SerialNoise:
         self._ends = np.cumsum([len(run) for run in runs])[:-1]
         self._order = order
         self._expected = log_precision
+        self._rounds = _ROUNDS
         self._pairs = np.triu_indices(order + 1)
+
+    def hurried(self) -> SerialNoise:
+        """The same, with one round of learning in each assessment that starts from known levels."""
+        other = copy(self)
+        other._rounds = 1
+        return other
 
     def log_likelihood(self, prediction: np.ndarray, noise: Sequence[NoiseLevels]) -> float:
         """The log density of the data, at fixed noise levels."""
@@ -73,7 +81,7 @@ class SerialNoise:
         size = len(jacobian)
         channels = prediction.shape[1]
         levels = list(noise or [NoiseLevels(np.zeros(channels), np.zeros((self._order, channels)))] * len(terms))
-        for remaining in range(_ROUNDS if noise else 3 * _ROUNDS, -1, -1):
+        for remaining in range(self._rounds if noise else 3 * _ROUNDS, -1, -1):
             reduced = [self._reduce(*run) for run in zip(terms, self._bases, levels, strict=True)]
             information = np.sum([run[1] for run in reduced], axis=0)
             if remaining:
@@ -117,11 +125,20 @@ class SerialNoise:
             precision = np.exp(levels.log_precision)
             products = precision[:, None, None] * self._products(terms, np.eye(1), regression, covariance)
             total += value
-            pulls.append(precision * ar.apply_precision(filters, residual - basis @ regression[..., 0].T))
+            pulls.append(_pull(residual, basis, regression, levels))
             own.append((len(basis) - _form(filters, products, filters)) / 2)
             changes = [_form(_filter_line(levels.partials, lag)[1], products, filters) for lag in range(self._order)]
             own.extend(-np.reshape(changes, rows[1:].shape) * (1 - levels.partials**2) - lags * levels.partials)
         return total, np.concatenate([jacobian.reshape(len(jacobian), -1) @ np.vstack(pulls).ravel(), *own])
+
+    def gradient(self, prediction: np.ndarray, jacobian: np.ndarray, noise: Sequence[NoiseLevels]) -> np.ndarray:
+        """The part ``(K,)`` of ``slopes`` that is the model's, at learnt noise levels."""
+        pulls = []
+        residuals = np.split(self._data - prediction, self._ends)
+        for residual, basis, fixed, levels in zip(residuals, self._bases, self._basis_terms, noise, strict=True):
+            terms = ar.bordered_terms(residual.T[..., None], basis, fixed, self._order)
+            pulls.append(_pull(residual, basis, self._reduce(terms, basis, levels)[2], levels))
+        return jacobian.reshape(len(jacobian), -1) @ np.vstack(pulls).ravel()
 
     def _terms(self, prediction: np.ndarray, jacobian: np.ndarray) -> list[np.ndarray]:
         """For each run, the lagged products ``(n, pairs, M, M)`` of derivatives, residual and confounds."""
@@ -198,6 +215,12 @@ class SerialNoise:
         variances = np.array([LOG_PRECISION_VARIANCE, *[PARTIAL_VARIANCE] * self._order])[:, None]
         shifts = np.vstack([levels.log_precision - self._expected, np.arctanh(levels.partials)])
         return float(np.sum(shifts**2 / variances + np.log1p(variances * self._information(levels, basis)))) / 2
+
+
+def _pull(residual: np.ndarray, basis: np.ndarray, regression: np.ndarray, levels: NoiseLevels) -> np.ndarray:
+    """The log likelihood's slope in a run's ``(T, n)`` prediction."""
+    errors = residual - basis @ regression[..., 0].T
+    return np.exp(levels.log_precision) * ar.apply_precision(ar.whitening_filters(levels.partials), errors)
 
 
 def _form(left: np.ndarray, products: np.ndarray, right: np.ndarray) -> np.ndarray:

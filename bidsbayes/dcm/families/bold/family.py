@@ -65,6 +65,10 @@ class BoldFamily(FmriFamily):
         return _noise(data, 1.0, AR_ORDER)
 
     def refit_problem(self, model: Network, runs: Sequence[Run], data_scale: float) -> Problem:
+        problem = self._scaled_problem(model, runs, data_scale)
+        return replace(problem, noise=problem.noise.hurried())
+
+    def _scaled_problem(self, model: Network, runs: Sequence[Run], data_scale: float) -> Problem:
         """Unless the scale is one, the series' unit is left to a gain."""
         problem = self.problem(model, runs)
         if data_scale == 1:
@@ -138,7 +142,7 @@ class BoldFamily(FmriFamily):
                 whole = np.square(observed).sum(axis=0)
                 return bool(left.sum() < _WELL_LEFT * whole.sum() and (left < _WELL_LEFT_IN_A_REGION * whole).all())
 
-            problem = self.refit_problem(model, runs, scale)
+            problem = self._scaled_problem(model, runs, scale)
             return _Solution(problem, highest_peak(problem, _noise(runs, scale, 0), fits_well, seed), scale)
 
         spread = float(np.sqrt(np.mean(observed**2)))
