@@ -132,9 +132,9 @@ class _Scoring:
         """The next effects and scores, with the least damping that keeps them within reach."""
         group = self._group
         precision = self._stiffened(secants)
-        prior_precision = np.pad(1 / self._model.prior_variance.ravel(), (0, self._free_scores.sum()))
+        prior_precision = np.pad(1 / self._model.prior_variance.ravel(), (0, int(self._free_scores.sum())))
         confined = np.tile(group.confined, len(effects))
-        least = np.pad(_CONFINED_DAMPING * confined, (0, self._free_scores.sum()))
+        least = np.pad(_CONFINED_DAMPING * confined, (0, int(self._free_scores.sum())))
         for damping in (0, *2.0 ** np.arange(20)):
             step = pace * np.linalg.solve(precision + np.diag((damping + least) * prior_precision), self._gradient)
             of_effects, of_free_scores = self._split(step)
