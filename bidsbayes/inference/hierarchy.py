@@ -1,10 +1,10 @@
 """A linear model of subjects' parameters, of which each subject's data give only a Gaussian likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from scipy.special import softmax
 
 from bidsbayes.inference.gaussian import Gaussian
@@ -12,7 +12,11 @@ from bidsbayes.inference.gaussian import Gaussian
 Array = np.ndarray
 
 # The prior sds of a parameter's log variance between subjects, and of a site's log factor on those.
-_VARIANCE_SD, _SITE_SD = 2.0, 0.7
+_VARIANCE_SD = 2.0
+_SITE_SD = 0.7
+# The first of those for a confined parameter.
+_CONFINED_SD = 1.0
+_FARTHEST_SCORE = 6.0
 _CANDIDATES = 40
 
 
@@ -37,11 +41,15 @@ class Hierarchy:
 
     Attributes
     ----------
-    design : (n, P)
-    prior_mean, prior_variance : (P, K); ``posterior`` has them flattened
-    variances : (n, K) between subjects
-    corrections : (n, K), a part of the likelihoods' slopes that was found by random draws. The evidence leaves out
-        its square, which would pass for differences between subjects.
+    design : ndarray
+        ``(n, P)``.
+    prior_mean, prior_variance : ndarray
+        ``(P, K)``. ``posterior`` has the effects flattened.
+    variances : ndarray
+        ``(n, K)`` between subjects.
+    corrections : ndarray or None
+        ``(n, K)``, the part of the likelihoods' slopes that corrects them for skew. The evidence leaves out its square,
+        which would pass for differences between subjects.
     """
 
     likelihoods: Likelihoods
@@ -51,13 +59,19 @@ class Hierarchy:
     variances: Array
     corrections: Array | None = None
 
+    def __repr__(self) -> str:
+        n_subjects, n_columns = self.design.shape
+        return f"<Hierarchy | {n_subjects} subjects, {n_columns} columns, {self.variances.shape[1]} parameters>"
+
     @cached_property
     def blurred(self) -> tuple[Likelihoods, Array]:
         return self.likelihoods.blurred(self.variances[:, None] * np.eye(self.variances.shape[1]))
 
     @cached_property
     def information(self) -> tuple[Array, Array]:
-        (n, p), k, seen = self.design.shape, self.variances.shape[1], self.blurred[0]
+        n, p = self.design.shape
+        k = self.variances.shape[1]
+        seen = self.blurred[0]
         pairs = (self.design[:, :, None] * self.design[:, None]).reshape(n, -1)
         precision = (pairs.T @ seen.curvatures.reshape(n, -1)).reshape(p, p, k, k).swapaxes(1, 2).reshape(p * k, -1)
         slope = self.design.T @ seen.slopes + self.prior_mean / self.prior_variance
@@ -88,13 +102,15 @@ class Hierarchy:
     @cached_property
     def _scores(self) -> tuple[Array, Array, Array]:
         """Each subject's expected parameters, the slope of its likelihood there, and their covariance."""
-        seen, (expected, covariances) = self.blurred[0], _predictions(self.design, self.posterior)
+        seen = self.blurred[0]
+        expected, covariances = _predictions(self.design, self.posterior)
         slopes = seen.slopes - np.einsum("nij,nj->ni", seen.curvatures, expected)
         return expected, slopes, covariances
 
     def subjects(self) -> tuple[Array, Array]:
         """Each subject's posterior means and variances ``(n, K)``, under the group's prior."""
-        (expected, slopes, covariances), curvatures = self._scores, self.blurred[0].curvatures
+        expected, slopes, covariances = self._scores
+        curvatures = self.blurred[0].curvatures
         shrinkage = np.eye(slopes.shape[1]) - self.variances[..., None] * curvatures
         inherited = np.einsum("nij,nij->ni", shrinkage @ covariances, shrinkage)
         return expected + self.variances * slopes, np.einsum("nii->ni", shrinkage) * self.variances + inherited
@@ -107,7 +123,8 @@ class Hierarchy:
         mean = expected.mean(axis=0)[count:]
         spread = self.variances[:, count:] + expected.var(axis=0)[count:]
         precisions = np.linalg.inv(covariances[:, count:, count:] + spread[:, None] * np.eye(len(mean)))
-        slopes, curvatures = self.likelihoods.slopes, self.likelihoods.curvatures
+        slopes = self.likelihoods.slopes
+        curvatures = self.likelihoods.curvatures
         through = np.linalg.solve(curvatures[:, count:, count:] + precisions, curvatures[:, count:, :count]).mT
         likelihoods = Likelihoods(
             slopes[:, :count] - np.einsum("nij,nj->ni", through, slopes[:, count:] + precisions @ mean),
@@ -116,17 +133,24 @@ class Hierarchy:
         parts = (self.prior_mean, self.prior_variance, self.variances)
         return Hierarchy(likelihoods, self.design, *(part[:, :count] for part in parts))
 
-    def variance_gradient(self) -> Array:
-        """The slope of the log evidence in the log of each of the ``variances``."""
-        (_, slopes, covariances), curvatures = self._scores, self.blurred[0].curvatures
-        doubt = np.einsum("nij,nij->ni", curvatures @ covariances, curvatures)
-        return (
-            self.variances * (slopes**2 - self._squared_corrections[1] + doubt - np.einsum("nii->ni", curvatures)) / 2
-        )
+    def variance_gradient(self, effects: Array | None = None) -> Array:
+        """The slope of the log evidence in the log of each of the ``variances``.
+
+        Given ``(P, K)`` effects, it is the slope as if their posterior were centred there.
+        """
+        _, slopes, covariances = self._scores
+        seen = self.blurred[0]
+        if effects is not None:
+            slopes = seen.slopes - np.matvec(seen.curvatures, self.design @ effects)
+        doubt = np.einsum("nij,nij->ni", seen.curvatures @ covariances, seen.curvatures)
+        excess = slopes**2 - self._squared_corrections[1] + doubt - np.einsum("nii->ni", seen.curvatures)
+        return self.variances * excess / 2
 
     def left_out(self, column: int) -> tuple[Array, Array]:
         """The posterior mean and sd ``(n,)`` of each subject's value in a column, given the others' effects."""
-        (slope, precision), seen, found = self.information, self.blurred[0], []
+        slope, precision = self.information
+        seen = self.blurred[0]
+        found = []
         for subject, row in enumerate(self.design):
             own = Likelihoods(seen.slopes[[subject]], seen.curvatures[[subject]])
             rest = _moments(
@@ -155,45 +179,84 @@ def _moments(slope: Array, precision: Array) -> Gaussian:
 
 def _predictions(design: Array, effects: Gaussian) -> tuple[Array, Array]:
     """The mean ``(n, K)`` and covariance ``(n, K, K)`` of the parameters that each row of a design expects."""
-    (n, p), k = design.shape, len(effects.mean) // design.shape[1]
+    n, p = design.shape
+    k = len(effects.mean) // design.shape[1]
     blocks = effects.covariance.reshape(p, k, p, k).swapaxes(1, 2).reshape(p * p, -1)
     return design @ effects.mean.reshape(p, k), (
         (design[:, :, None] * design[:, None]).reshape(n, -1) @ blocks
     ).reshape(n, k, k)
 
 
-def learn_hierarchy(
-    likelihoods: Likelihoods,
-    design: Array,
-    prior_mean: Array,
-    prior_variance: Array,
-    usual: Array,
-    members: Array,
-    start: Array | None = None,
-    corrections: Array | None = None,
-    freedom: Array | float = 1.0,
-) -> tuple[Hierarchy, float, bool]:
-    """Learn each parameter's variance, about the ``usual`` ``(K,)``, and each site's factor, given ``(S, n)`` members.
+@dataclass(frozen=True, eq=False)
+class VariancePrior:
+    """A log-normal prior on K parameters' variances between subjects, and on S sites' factors on those.
 
-    Also returns the log prior of those, and whether the search converged. It begins at the ``start`` variances (K,).
-    ``freedom`` (K,) scales the prior sd of each log variance.
+    Its ``(K + S,)`` scores are the logs of both, in prior sds from the prior mean.
+
+    Attributes
+    ----------
+    usual, ceiling : ndarray
+        ``(K,)`` the variances' prior medians, and the most that they may be before a site's factor.
+    members : ndarray
+        ``(S, n)``, one where a subject is at a site.
+    confined : ndarray
+        ``(K,)`` whether a variance stays near the usual one: with a tighter prior, and no site's factor.
     """
-    k = len(usual)
-    sds = np.append(np.full(k, _VARIANCE_SD) * freedom, np.full(len(members), _SITE_SD * (len(members) > 1)))
+
+    usual: Array
+    ceiling: Array
+    members: Array
+    confined: Array
+
+    @cached_property
+    def sds(self) -> Array:
+        """Of the logs."""
+        of_sites = np.full(len(self.members), _SITE_SD)
+        return np.append(np.where(self.confined, _CONFINED_SD, _VARIANCE_SD), of_sites)
+
+    @cached_property
+    def _loadings(self) -> Array:
+        """Sites' factors have a geometric mean of one, or together they could lift a variance past its ceiling."""
+        return self.members - 1 / len(self.members)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """The least and the greatest scores."""
+        upper = np.minimum(np.log(self.ceiling / self.usual) / self.sds[: len(self.usual)], _FARTHEST_SCORE)
+        upper = np.append(upper, np.full(len(self.members), _FARTHEST_SCORE))
+        return np.full(len(upper), -_FARTHEST_SCORE), upper
+
+    def variances(self, scores: Array) -> Array:
+        """``(n, K)``."""
+        of_parameters, of_sites = np.split(self.sds * scores, [len(self.usual)])
+        return self.usual * np.exp(of_parameters + np.outer(of_sites @ self._loadings, ~self.confined))
+
+    def gradient(self, model: Hierarchy, scores: Array, effects: Array | None = None) -> Array:
+        """The slope of the scores' log posterior, for the model that has their variances."""
+        slopes = model.variance_gradient(effects)
+        return self.sds * np.append(slopes.sum(axis=0), self._loadings @ slopes @ ~self.confined) - scores
+
+    def precision(self, model: Hierarchy) -> Array:
+        """The expected curvature of that log posterior."""
+        variances = model.variances
+        information = model.blurred[0].curvatures ** 2 * variances[:, None] * variances[..., None] / 2
+        with_scaled = information @ ~self.confined
+        with_sites = self._loadings @ with_scaled
+        among_sites = self._loadings * (with_scaled @ ~self.confined) @ self._loadings.T
+        of_logs = np.block([[information.sum(axis=0), with_sites.T], [with_sites, among_sites]])
+        return of_logs * np.outer(self.sds, self.sds) + np.eye(len(self.sds))
+
+
+def learn_variances(model: Hierarchy, prior: VariancePrior, start: Array) -> tuple[Hierarchy, Array, bool]:
+    """The model with its most probable variances, their scores, and whether the search from ``start`` converged."""
 
     def at(scores: Array) -> Hierarchy:
-        logs = sds * scores
-        variances = usual * np.exp(logs[:k] + (logs[k:] @ members)[:, None])
-        return Hierarchy(likelihoods, design, prior_mean, prior_variance, variances, corrections)
+        return replace(model, variances=prior.variances(scores))
 
     def cost(scores: Array) -> tuple[float, Array]:
-        gradient = (model := at(scores)).variance_gradient()
-        slope = sds * np.append(gradient.sum(axis=0), members @ gradient.sum(axis=1))
-        return float(scores @ scores / 2 - (model.log_evidence - baseline)), scores - slope
+        trial = at(scores)
+        return float(scores @ scores / 2 - (trial.log_evidence - baseline)), -prior.gradient(trial, scores)
 
-    first = np.zeros(len(sds))
-    if start is not None:
-        first[:k] = np.log(start / usual) / sds[:k]
-    baseline = at(first).log_evidence
-    found = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=[(-6, 6)] * len(sds), options={"ftol": 1e-8})
-    return at(found.x), -float(found.x @ found.x) / 2, bool(found.success or np.abs(found.jac).max() < 0.01)
+    baseline = at(start).log_evidence
+    found = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=Bounds(*prior.bounds), options={"ftol": 1e-8})
+    return at(found.x), found.x, bool(found.success or np.abs(found.jac).max() < 0.01)

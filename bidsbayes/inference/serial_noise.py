@@ -1,6 +1,7 @@
 """Autoregressive noise of unknown size, for variational Laplace."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,9 +36,14 @@ class SerialNoise:
 
     Parameters
     ----------
-    runs : the data ``(T, n)`` of each run. Predictions hold the runs one after another.
-    confounds : ``(T, C)`` for each run
-    log_precision : the mean of the weak prior on the innovations' log precision
+    runs : sequence of ndarray
+        The data ``(T, n)`` of each run. Predictions hold the runs one after another.
+    confounds : sequence of ndarray
+        ``(T, C)`` for each run.
+    order : int
+        The p of AR(p).
+    log_precision : float
+        The mean of the weak prior on the innovations' log precision.
     """
 
     def __init__(
@@ -47,8 +53,16 @@ class SerialNoise:
         self._bases = [confound_basis(matrix) for matrix in confounds]
         self._basis_terms = [ar.precision_terms(basis, order) for basis in self._bases]
         self._ends = np.cumsum([len(run) for run in runs])[:-1]
-        self._order, self._expected = order, log_precision
+        self._order = order
+        self._expected = log_precision
+        self._rounds = _ROUNDS
         self._pairs = np.triu_indices(order + 1)
+
+    def hurried(self) -> SerialNoise:
+        """The same, with one round of learning in each assessment that starts from known levels."""
+        other = copy(self)
+        other._rounds = 1
+        return other
 
     def log_likelihood(self, prediction: np.ndarray, noise: Sequence[NoiseLevels]) -> float:
         """The log density of the data, at fixed noise levels."""
@@ -63,9 +77,11 @@ class SerialNoise:
         noise: Sequence[NoiseLevels] | None,
     ) -> Assessment:
         """A few rounds of expectation maximisation, in which the parameters' uncertainty counts as residual."""
-        terms, size, channels = self._terms(prediction, jacobian), len(jacobian), prediction.shape[1]
+        terms = self._terms(prediction, jacobian)
+        size = len(jacobian)
+        channels = prediction.shape[1]
         levels = list(noise or [NoiseLevels(np.zeros(channels), np.zeros((self._order, channels)))] * len(terms))
-        for remaining in range(_ROUNDS if noise else 3 * _ROUNDS, -1, -1):
+        for remaining in range(self._rounds if noise else 3 * _ROUNDS, -1, -1):
             reduced = [self._reduce(*run) for run in zip(terms, self._bases, levels, strict=True)]
             information = np.sum([run[1] for run in reduced], axis=0)
             if remaining:
@@ -82,8 +98,10 @@ class SerialNoise:
     def beliefs(self, noise: Sequence[NoiseLevels]) -> tuple[Gaussian, Gaussian]:
         """See ``SampledNoise``. Each run has its log precisions, then the inverse tanh of its partials."""
         values = np.array([np.vstack([run.log_precision, np.arctanh(run.partials)]) for run in noise])
-        means, variances = np.zeros_like(values), np.full_like(values, PARTIAL_VARIANCE)
-        means[:, 0], variances[:, 0] = self._expected, LOG_PRECISION_VARIANCE
+        means = np.zeros_like(values)
+        variances = np.full_like(values, PARTIAL_VARIANCE)
+        means[:, 0] = self._expected
+        variances[:, 0] = LOG_PRECISION_VARIANCE
         information = np.array([self._information(*run) for run in zip(noise, self._bases, strict=True)])
         return (
             Gaussian(means.ravel(), np.diag(variances.ravel())),
@@ -92,22 +110,35 @@ class SerialNoise:
 
     def slopes(self, prediction: np.ndarray, jacobian: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
         """See ``SampledNoise``."""
-        total, pulls, own = 0.0, [], []
-        residuals, lags = np.split(self._data - prediction, self._ends), np.arange(1, self._order + 1)[:, None]
+        total = 0.0
+        pulls = []
+        own = []
+        residuals = np.split(self._data - prediction, self._ends)
+        lags = np.arange(1, self._order + 1)[:, None]
         for residual, basis, fixed, rows in zip(
             residuals, self._bases, self._basis_terms, values.reshape(len(residuals), self._order + 1, -1), strict=True
         ):
             levels = NoiseLevels(rows[0], np.tanh(rows[1:]))
             terms = ar.bordered_terms(residual.T[..., None], basis, fixed, self._order)
             value, _, regression, covariance = self._reduce(terms, basis, levels)
-            filters, precision = ar.whitening_filters(levels.partials), np.exp(levels.log_precision)
+            filters = ar.whitening_filters(levels.partials)
+            precision = np.exp(levels.log_precision)
             products = precision[:, None, None] * self._products(terms, np.eye(1), regression, covariance)
             total += value
-            pulls.append(precision * ar.apply_precision(filters, residual - basis @ regression[..., 0].T))
+            pulls.append(_pull(residual, basis, regression, levels))
             own.append((len(basis) - _form(filters, products, filters)) / 2)
             changes = [_form(_filter_line(levels.partials, lag)[1], products, filters) for lag in range(self._order)]
             own.extend(-np.reshape(changes, rows[1:].shape) * (1 - levels.partials**2) - lags * levels.partials)
         return total, np.concatenate([jacobian.reshape(len(jacobian), -1) @ np.vstack(pulls).ravel(), *own])
+
+    def gradient(self, prediction: np.ndarray, jacobian: np.ndarray, noise: Sequence[NoiseLevels]) -> np.ndarray:
+        """The part ``(K,)`` of ``slopes`` that is the model's, at learnt noise levels."""
+        pulls = []
+        residuals = np.split(self._data - prediction, self._ends)
+        for residual, basis, fixed, levels in zip(residuals, self._bases, self._basis_terms, noise, strict=True):
+            terms = ar.bordered_terms(residual.T[..., None], basis, fixed, self._order)
+            pulls.append(_pull(residual, basis, self._reduce(terms, basis, levels)[2], levels))
+        return jacobian.reshape(len(jacobian), -1) @ np.vstack(pulls).ravel()
 
     def _terms(self, prediction: np.ndarray, jacobian: np.ndarray) -> list[np.ndarray]:
         """For each run, the lagged products ``(n, pairs, M, M)`` of derivatives, residual and confounds."""
@@ -127,7 +158,8 @@ class SerialNoise:
         Returns the log likelihood, the whitened products of derivatives and residual summed over channels, and each
         channel's regression of those columns on the confounds with the covariance of its weights.
         """
-        (n_scans, n_confounds), filters = basis.shape, ar.whitening_filters(levels.partials)
+        n_scans, n_confounds = basis.shape
+        filters = ar.whitening_filters(levels.partials)
         kept = terms.shape[-1] - n_confounds
         weights = filters[self._pairs[0]] * filters[self._pairs[1]] * np.exp(levels.log_precision)
         gram = (weights.T[:, None] @ terms.reshape(*terms.shape[:2], -1)).reshape(len(terms), *terms.shape[2:])
@@ -146,7 +178,8 @@ class SerialNoise:
         self, terms: np.ndarray, moment: np.ndarray, regression: np.ndarray, covariance: np.ndarray
     ) -> np.ndarray:
         """The errors' expected lagged products ``(n, p + 1, p + 1)``, given the second moment of the weights."""
-        channels, kept = len(terms), len(moment)
+        channels = len(terms)
+        kept = len(moment)
         mixing = np.concatenate([np.broadcast_to(np.eye(kept), (channels, kept, kept)), -regression], axis=1)
         joint = mixing @ moment @ mixing.mT
         joint[:, kept:, kept:] += covariance
@@ -168,7 +201,8 @@ class SerialNoise:
         for lag in range(self._order):
             partials[lag] = _best_partial(products, partials, lag, n_scans)
         filters = ar.whitening_filters(partials)
-        estimate, weight = np.log(n_scans / _form(filters, products, filters)), n_scans / 2 * LOG_PRECISION_VARIANCE
+        estimate = np.log(n_scans / _form(filters, products, filters))
+        weight = n_scans / 2 * LOG_PRECISION_VARIANCE
         return NoiseLevels((weight * estimate + self._expected) / (weight + 1), partials)
 
     def _information(self, levels: NoiseLevels, basis: np.ndarray) -> np.ndarray:
@@ -181,6 +215,12 @@ class SerialNoise:
         variances = np.array([LOG_PRECISION_VARIANCE, *[PARTIAL_VARIANCE] * self._order])[:, None]
         shifts = np.vstack([levels.log_precision - self._expected, np.arctanh(levels.partials)])
         return float(np.sum(shifts**2 / variances + np.log1p(variances * self._information(levels, basis)))) / 2
+
+
+def _pull(residual: np.ndarray, basis: np.ndarray, regression: np.ndarray, levels: NoiseLevels) -> np.ndarray:
+    """The log likelihood's slope in a run's ``(T, n)`` prediction."""
+    errors = residual - basis @ regression[..., 0].T
+    return np.exp(levels.log_precision) * ar.apply_precision(ar.whitening_filters(levels.partials), errors)
 
 
 def _form(left: np.ndarray, products: np.ndarray, right: np.ndarray) -> np.ndarray:

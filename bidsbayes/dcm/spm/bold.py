@@ -13,12 +13,12 @@ from scipy.linalg import block_diag, expm
 from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.threads import blocks
 from bidsbayes.dcm.balloon import Scanner, linearised_balloon
-from bidsbayes.dcm.fit import DcmFit
+from bidsbayes.dcm.families.bold.parameters import Layout, coupling_rates, fmri_prior
+from bidsbayes.dcm.fit import DcmFit, explained_percent
 from bidsbayes.dcm.inputs import event_heights, event_times, is_events, sampled_values
 from bidsbayes.dcm.network import Network
-from bidsbayes.dcm.parameters import Layout, coupling_rates, fmri_prior
 from bidsbayes.dcm.runs import Run, data_digest, without_confounds
-from bidsbayes.dcm.spm_search import SpmOptions, SpmSearch
+from bidsbayes.dcm.spm.search import SpmOptions, SpmSearch
 from bidsbayes.inference import Gaussian
 from bidsbayes.inference.laplace import finite_differences, variational_laplace
 from bidsbayes.inputs.errors import InputError
@@ -35,7 +35,8 @@ def binned_inputs(model: Network, run: Run) -> np.ndarray:
     if not is_events(run.events):
         values = sampled_values(model, run.events, len(run.series))
     else:
-        width, n_bins = run.tr / _BINS_PER_SCAN, _BINS_PER_SCAN * len(run.series)
+        width = run.tr / _BINS_PER_SCAN
+        n_bins = _BINS_PER_SCAN * len(run.series)
         values = np.zeros((n_bins + 1, len(model.inputs)))
         heights = event_heights(model, run.events)
         for column, times, own in zip(values.T, event_times(model, run.events), heights, strict=True):
@@ -52,7 +53,8 @@ class ExpandedModel:
 
     def __init__(self, model: Network, run: Run) -> None:
         self.layout = Layout(model)
-        inputs, n_scans = binned_inputs(model, run), len(run.series)
+        inputs = binned_inputs(model, run)
+        n_scans = len(run.series)
         per_scan = len(inputs) // n_scans
         self._width = run.tr / per_scan
         # A scan is read one bin before its delay.
@@ -72,8 +74,10 @@ class ExpandedModel:
         return np.vstack([self._predict(values[rows]) for rows in blocks(len(values), batch)])
 
     def _predict(self, values: np.ndarray) -> np.ndarray:
-        matrices, n = self.layout.matrices(values), self._sampled.shape[1]
-        rates, own = coupling_rates(matrices.fixed)[:, None], np.arange(n)
+        matrices = self.layout.matrices(values)
+        n = self._sampled.shape[1]
+        rates = coupling_rates(matrices.fixed)[:, None]
+        own = np.arange(n)
         slopes = np.where(
             np.eye(n, dtype=bool), rates * np.expm1(STEP * matrices.modulation) / STEP, matrices.modulation
         )
@@ -98,7 +102,9 @@ def _propagate(moves: np.ndarray, sequence: np.ndarray) -> np.ndarray:
     states[:, 0, -1] = 1
     for b in range(count):
         for stop in range(len(sequence)):
-            move, before, total = moves[sequence[stop], b], states[b, stop], 0.0
+            move = moves[sequence[stop], b]
+            before = states[b, stop]
+            total = 0.0
             for i in range(size):
                 value = 0.0
                 for j in range(size):
@@ -118,12 +124,16 @@ def fit_fmri(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit
             f"SPM's conventions cover one run of a driven model with no gating and up to {MAX_REGIONS} regions. "
             "Use the default conventions."
         )
-    (run,), forward = runs, ExpandedModel(model, runs[0])
+    (run,) = runs
+    forward = ExpandedModel(model, runs[0])
     data = run.series - run.series.mean(axis=0)
     scale = _DATA_RANGE / max(_DATA_RANGE, float(np.ptp(data)))
-    data, confounds = scale * data, run.confounds if run.confounds.shape[1] else run.nuisance
-    (n_scans, n), prior = data.shape, fmri_prior(forward.layout.parameters)
-    size, neural = len(prior.mean), finite_differences(forward, STEP)
+    data = scale * data
+    confounds = run.confounds if run.confounds.shape[1] else run.nuisance
+    n_scans, n = data.shape
+    prior = fmri_prior(forward.layout.parameters)
+    size = len(prior.mean)
+    neural = finite_differences(forward, STEP)
     nuisance = np.einsum("ij,tc->ictj", np.eye(n), confounds).reshape(-1, n_scans, n)
 
     def linearise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -144,7 +154,7 @@ def fit_fmri(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit
     (prediction,) = forward(posterior.mean[None])
     residual = without_confounds(data - prediction, confounds)
     fitness = float(np.sum(n_scans * found.noise - np.exp(found.noise) * np.square(residual).sum(axis=0)) / 2)
-    return DcmFit.of(
+    return DcmFit.from_inversion(
         model,
         forward.layout.parameters,
         replace(found, prior=prior, posterior=posterior, log_likelihood=fitness),
@@ -154,6 +164,7 @@ def fit_fmri(model: Network, runs: Sequence[Run], options: SpmOptions) -> DcmFit
         axis=run.tr * np.arange(n_scans),
         observed=prediction + residual,
         predicted=prediction,
+        explained_variance=explained_percent(*(without_confounds(one, run.nuisance) for one in (data, residual))),
         data_digest=data_digest(model, runs),
         data_scale=scale,
     )
