@@ -28,9 +28,6 @@ logger = logging.getLogger(__name__)
 
 ANALYSES = "analyses"
 _NOT_YET_BIDS = (
-    "*_response.tsv",
-    "*_curves.tsv",
-    "*_betaseries.*",
     "*.html",
     "/group",
     "/figures",
