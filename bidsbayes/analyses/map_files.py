@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bidsbayes.analyses.paper_tables import TableStyle
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
 from bidsbayes.glm.ladder import ladder_of
 from bidsbayes.inputs.model import MapSettings

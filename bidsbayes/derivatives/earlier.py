@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from bidsbayes.derivatives.folders import LooseFolder
+from bidsbayes.derivatives.group_records import Answer
 from bidsbayes.derivatives.output_folder import describe_output_folder, named_folder, top_folder
-from bidsbayes.derivatives.records import Answer
 from bidsbayes.derivatives.store import SavedResult, Stage
 from bidsbayes.io.names import file_labels
 

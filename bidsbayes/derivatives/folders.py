@@ -7,22 +7,24 @@ from typing import Any, Self
 
 from bidsbayes.derivatives import outputs
 from bidsbayes.derivatives.fingerprint import Fingerprint
-from bidsbayes.derivatives.records import (
-    AnatomyRecord,
+from bidsbayes.derivatives.group_records import (
     CohortRecord,
     DcmGroupRecord,
+    GroupRecord,
+    LooseDcmRecord,
+    SelectionRecord,
+)
+from bidsbayes.derivatives.records import (
+    AnatomyRecord,
     DcmRecord,
     EvidenceRecord,
     FiguresRecord,
     FitRecord,
-    GroupRecord,
-    LooseDcmRecord,
-    MapSummary,
     PreprocessedRecord,
     Record,
-    SelectionRecord,
 )
 from bidsbayes.derivatives.store import SavedResult
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.inputs.errors import InputError, OutputError
 from bidsbayes.inputs.images import load_image

@@ -1,23 +1,20 @@
-"""The JSON record of each kind of result. Fields have the files' own keys as their names.
+"""What every JSON record has, and those of a subject's results. Fields have the files' own keys as their names.
 
 A field that stored results may lack has a default.
 """
 
-import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from bidsbayes import __version__
 from bidsbayes.derivatives.fingerprint import Fingerprint as Digests
 from bidsbayes.glm.bad_scans import BadScans as FoundScans
-from bidsbayes.glm.estimates import Estimate as SavedEstimate
-from bidsbayes.inputs.choices import FigureFormat, PpmName, PriorName
-from bidsbayes.inputs.choices import Inference as InferenceName
+from bidsbayes.inputs.choices import FigureFormat, PriorName
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.model import DatasetSettings, MapSettings, RunSettings
+from bidsbayes.inputs.model import RunSettings
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.arrays import FORMAT_VERSION, check_format
 from bidsbayes.io.files import digest
@@ -46,11 +43,6 @@ def _inside_its_folder(name: str) -> str:
     return name
 
 
-def _portable(settings: DatasetSettings) -> DatasetSettings:
-    return DatasetSettings.model_validate(without_folders(settings.model_dump()))
-
-
-GroupSettings = Annotated[DatasetSettings, AfterValidator(_portable)]
 Content = Annotated[dict[str, Any], AfterValidator(without_folders)]
 OwnFile = Annotated[str, AfterValidator(_inside_its_folder)]
 
@@ -195,7 +187,10 @@ class FittedRun(SourceRun):
 
 
 class FitRecord(SubjectRecord[FittedRun]):
-    """A GLM of pooled runs. ``Fingerprint`` is that of the likelihood alone, and ``Plan`` that of all its files."""
+    """A GLM of pooled runs. ``Fingerprint`` is that of the likelihood alone, and ``Plan`` that of all its files.
+
+    With ``SizesWholeResponse``, an effect is the size of the response over a basis set, not its canonical column's.
+    """
 
     Description: str = "The likelihood of every condition's effect, pooled over these runs"
     Plan: Digests
@@ -205,6 +200,7 @@ class FitRecord(SubjectRecord[FittedRun]):
     Nodes: dict[str, dict[str, list[str]]]
     Conditions: list[str]
     ModulatorSDs: dict[str, float | None] | None = None
+    SizesWholeResponse: bool = False
     Voxels: int
     Sources: list[str]
 
@@ -290,233 +286,8 @@ class PreprocessedRecord(CheckedRecord):
     BadScans: BadScanList | None = None
 
 
-class Scale(Stored):
-    """A covariate's mean and standard deviation."""
-
-    Mean: float
-    SD: float
-
-
-class Answer(Record):
-    """A result that is kept when a later one in its place asks something else."""
-
-    @property
-    def question(self) -> dict[str, Any]:
-        """What was asked. A later analysis takes this one's place only if it asks all of this too."""
-        raise NotImplementedError
-
-    @property
-    def topic(self) -> str:
-        """A few words that tell it from other analyses of the same data."""
-        raise NotImplementedError
-
-
-class LooseDcmRecord(Answer):
-    """The fits of ``bidsbayes-dcm fit``."""
-
-    Description: str = "Dynamic causal models"
-    Models: list[str]
-
-    @property
-    def question(self) -> dict[str, Any]:
-        """The models' names."""
-        return dict.fromkeys(self.Models, True)
-
-    @property
-    def topic(self) -> str:
-        """The first of them."""
-        return self.Models[0]
-
-
-class CohortRecord(Answer):
-    """A result of a group. ``Subjects`` has the fingerprint of each result that it pooled, by its name."""
-
-    Subjects: dict[str, Digests] = {}
-    CovariateNotes: list[str] = []
-
-
-def _question_of(settings: DatasetSettings) -> dict[str, Any]:
-    question: dict[str, Any] = {
-        "formula": re.sub(r"[\s~]", "", settings.group_formula or "").casefold(),
-        "site": settings.site_column,
-    }
-    question |= {f"contrast {name}": text for name, text in settings.group_contrasts.items()}
-    question |= {f"visits {name}": text for name, text in settings.visit_contrasts.items()}
-    if settings.atlas:
-        question["atlas"] = Path(settings.atlas).name
-    return question | {f"region {text}": True for text in settings.roi}
-
-
-def _topic_of(settings: DatasetSettings) -> str:
-    return (settings.group_formula or "").strip("~ 1") or "mean"
-
-
-class GroupRecord(CohortRecord):
-    """Group maps of one first-level contrast, which has the name ``Input``. ``Contrasts`` labels the t contrasts."""
-
-    Description: str = "A multilevel model of subjects within sites"
-    Input: str
-    InputWeights: dict[str, float] | None = None
-    FurtherInputWeights: list[dict[str, float]] = []
-    Units: str
-    HasVariances: bool
-    Voxels: int
-    DegreesOfFreedom: int
-    Covariates: dict[str, Scale]
-    Contrasts: list[str]
-    Formula: str
-    Group: GroupSettings
-    Node: Content
-
-    @property
-    def unit(self) -> str:
-        """The sign of the effects' unit, if it is known."""
-        return "%" if self.Units.startswith("percent") else ""
-
-    @property
-    def question(self) -> dict[str, Any]:
-        """The design, the contrasts and the atlas; not the thresholds, the prior or the people."""
-        model = {key: value for key, value in self.Node["Model"].items() if key != "Software"}
-        question = _question_of(self.Group) | {"node": self.Node | {"Model": model}, "mask": self.Group.mask}
-        question |= {f"maps of {label}": True for label in self.Contrasts}
-        if self.InputWeights:
-            question["input"] = self.InputWeights
-        if self.FurtherInputWeights:
-            question["further inputs"] = self.FurtherInputWeights
-        return question
-
-    @property
-    def topic(self) -> str:
-        """Its formula, or else its node's name."""
-        return _topic_of(self.Group) if self.Group.group_formula else self.Node["Name"]
-
-
-class SelectionRecord(CohortRecord):
-    """Maps of which model explains each voxel. ``Models`` has each one's label."""
-
-    Description: str = "Random-effects Bayesian model selection at each voxel, by the exact posterior"
-    Models: dict[str, str]
-    Probability: float
-    Voxels: int
-
-    @property
-    def question(self) -> dict[str, Any]:
-        """The models that were compared."""
-        return {"models": sorted(self.Models)}
-
-    @property
-    def topic(self) -> str:
-        """The models' names."""
-        return " vs ".join(self.Models)
-
-
-class DcmGroupRecord(CohortRecord):
-    """Selection and PEB. ``Model`` is ``None`` if only log evidences were given."""
-
-    Description: str = "Model selection and parametric empirical Bayes over subjects' dynamic causal models"
-    Tables: list[str]
-    Group: GroupSettings | None = None
-    Models: dict[str, list[str]] = {}
-    Families: dict[str, list[str]] = {}
-    Model: str | None = None
-    Fields: list[str] = []
-    Regions: list[str] = []
-    Connections: list[tuple[str, str]] = []
-    Conventions: str = "default"
-    Covariates: dict[str, Scale] = {}
-    FreeEnergy: float | None = None
-    Converged: bool = True
-    Refitted: int = 0
-    Notes: list[str] = []
-
-    @property
-    def question(self) -> dict[str, Any]:
-        """The models with their parameters, and the design. One that does not say its design is like no other."""
-        question = _question_of(self.Group) if self.Group else {"formula": None}
-        question |= {f"family {name}": members for name, members in self.Families.items()}
-        return question | self.model_dump(include={"Models", "Model", "Fields", "Conventions"})
-
-    @property
-    def topic(self) -> str:
-        """Its formula."""
-        return _topic_of(self.Group) if self.Group else "earlier"
-
-
 class FiguresRecord(Record):
     """A report's figures as files. Its fingerprint is of that report."""
 
     Description: str = "The figures of a report, and the thresholded images that they show"
     Format: FigureFormat
-
-
-class MapSummary(Stored):
-    """The sidecar of a contrast's PPM. Only the keys that were given are written."""
-
-    Contrast: str = ""
-    Test: Literal["t", "F"]
-    Weights: dict[str, Any] = {}
-    Estimate: SavedEstimate | None = None
-    DegreesOfFreedom: int | None = None
-    RandomSeed: int | None = None
-    Prior: PriorName
-    # Maps that name no kind of PPM were made before effects could be exactly zero.
-    Ppm: PpmName = "gaussian"
-    EffectThreshold: float
-    Probability: float
-    Inference: InferenceName
-    Draws: int
-    ModulatorSD: float | None = None
-    ThresholdPerUnit: float | None = None
-    VoxelCounts: dict[str, int]
-    JointVoxels: int | None = None
-    ExpectedFalseVoxels: float | None = None
-    MedianPriorStrength: float | None = None
-    NoiseRedundancy: float | None = None
-    SharedNoiseRemoved: float | None = None
-    StrengthChanges: list[float] = []
-    Converged: bool = True
-    Sampling: dict[str, Any] | None = None
-    Regional: dict[str, Any] | None = None
-    Labels: str | None = None
-    EventPeak: float | None = None
-    Mask: str | None = None
-
-    def content(self) -> dict[str, Any]:
-        """What its file holds."""
-        return self.model_dump(mode="json", exclude_unset=True)
-
-    def adding(self, **keys: Any) -> Self:
-        """The summary, with more keys."""
-        return self.model_validate(self.content() | keys)
-
-    @property
-    def names_its_ppm(self) -> bool:
-        """Whether its kind of PPM was a choice."""
-        return "Ppm" in self.model_fields_set
-
-    @property
-    def is_of_modulator(self) -> bool:
-        """Whether its effect is a slope on a number, with a threshold for one sd of that."""
-        return self.ThresholdPerUnit is not None
-
-    @property
-    def applied_threshold(self) -> float:
-        """The threshold in the effect's own unit."""
-        return self.EffectThreshold if self.ThresholdPerUnit is None else self.ThresholdPerUnit
-
-    @property
-    def estimate(self) -> SavedEstimate:
-        """What a subject's contrast estimates."""
-        return self.Estimate or SavedEstimate.of(self.Weights)
-
-    @property
-    def settings(self) -> MapSettings:
-        """The settings that the map was made with."""
-        return MapSettings(
-            prior=self.Prior,
-            ppm=self.Ppm,
-            effect_threshold=self.EffectThreshold,
-            probability=self.Probability,
-            inference=self.Inference,
-            draws=self.Draws,
-        )

@@ -164,12 +164,15 @@ def saved_maps(fit: FitFolder) -> SavedMaps:
     }
     # Weights cannot vouch for what a node makes of some runs, so then the nodes themselves must be the same.
     nodes = [node for node in record.Model["Nodes"] if node["Level"] in ("Session", "Subject")]
+    settings = record.Design | {"Nodes": [node for node in nodes if node["Model"]["X"] != [1]]}
+    if record.SizesWholeResponse:
+        settings["the meaning of an effect with derivatives"] = "the whole response"
     return SavedMaps(
         fit.entities,
         runs,
         maps,
         weights=weights,
-        settings=record.Design | {"Nodes": [node for node in nodes if node["Model"]["X"] != [1]]},
+        settings=settings,
         conditions=tuple(record.Conditions),
         nodes=record.Nodes,
         modulator_sds=record.modulator_sds,

@@ -24,7 +24,12 @@ class ChosenPlaces:
     parcels: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return self.mask is not None or bool(self.rois or self.parcels)
+        return self.mask is not None or self.has_regions
+
+    @property
+    def has_regions(self) -> bool:
+        """Whether any region's mean effect is wanted."""
+        return bool(self.rois or self.parcels)
 
     def in_mask(self, size: int) -> np.ndarray:
         """Which of the domain's places are analysed, ``(size,)``."""

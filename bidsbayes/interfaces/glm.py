@@ -10,7 +10,8 @@ from bidsbayes.analyses.subject.designs import build_design
 from bidsbayes.analyses.subject.likelihoods import fit_run_file, pool_run_files
 from bidsbayes.analyses.subject.run_extras import RunTrials
 from bidsbayes.analyses.subject.timing import other_header_time
-from bidsbayes.derivatives.records import BadScanList, MapSummary
+from bidsbayes.derivatives.records import BadScanList
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.glm.design import scan_times
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.glm.series import check_bold_shape

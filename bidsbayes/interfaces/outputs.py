@@ -9,7 +9,8 @@ from bidsbayes.analyses.subject.evidence import compare_plans
 from bidsbayes.analyses.subject.plan import FitPlan
 from bidsbayes.analyses.subject.publish import MappedContrast, publish_dcm, publish_fit
 from bidsbayes.analyses.subject.sources import Snapshot, take_snapshot
-from bidsbayes.derivatives.records import BadScanList, MapSummary
+from bidsbayes.derivatives.records import BadScanList
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.interfaces.base import Step, StepInputSpec, paths
 

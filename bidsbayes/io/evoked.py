@@ -25,6 +25,8 @@ def read_evoked(
     path: Path, positions: Sequence[Any], conditions: Sequence[str] = (), forward: Path | None = None
 ) -> EvokedData:
     """A ``.fif`` file, for sources at ``positions`` in MNI mm; or an ``.npz`` file that holds its own lead field."""
+    if forward and path.suffix == ".npz":
+        raise UsageError(f"--forward is not used with {path}, which holds its own lead field. Leave it out.")
     for file in filter(None, (path, forward)):
         require_file(file)
     with naming(path):

@@ -12,7 +12,7 @@ from nibabel import Nifti1Image
 from bidsbayes.anat.template import TEMPLATE_CODE, bundled_map
 from bidsbayes.anat.underlay import make_underlay
 from bidsbayes.derivatives.outputs import FIT
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.geometry import Domain, MaskedGrid
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
 from bidsbayes.group import RegionalMaps

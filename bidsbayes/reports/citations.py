@@ -42,6 +42,8 @@ _REFERENCES = {
     "correlations in functional connectivity MRI networks arise from subject motion. NeuroImage 59:2142-2154.",
     "Rigoux et al. 2014": "Rigoux L, Stephan KE, Friston KJ, Daunizeau J (2014). Bayesian model selection for group "
     "studies - revisited. NeuroImage 84:971-985.",
+    "Rolls et al. 2020": "Rolls ET, Huang C-C, Lin C-P, Feng J, Joliot M (2020). Automated anatomical labelling "
+    "atlas 3. NeuroImage 206:116189.",
     "Rosa et al. 2010": "Rosa MJ, Bestmann S, Harrison L, Penny W (2010). Bayesian model selection maps for group "
     "studies. NeuroImage 49:217-224.",
     "Stephan et al. 2009": "Stephan KE, Penny WD, Daunizeau J, Moran RJ, Friston KJ (2009). Bayesian model selection "

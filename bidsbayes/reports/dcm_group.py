@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from bidsbayes.derivatives.folders import DcmGroupFolder
-from bidsbayes.derivatives.records import DcmGroupRecord
+from bidsbayes.derivatives.group_records import DcmGroupRecord
 from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.files import load_table
 from bidsbayes.plotting.dcm import plot_comparison, plot_parameters

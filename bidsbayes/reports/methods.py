@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from bidsbayes.derivatives.records import FitRecord, GroupRecord, MapSummary
+from bidsbayes.derivatives.group_records import GroupRecord
+from bidsbayes.derivatives.records import FitRecord
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.glm.basis import DERIVATIVES
 from bidsbayes.glm.fir import ANY_LAG, lagged_effects
 from bidsbayes.inputs.errors import listing
@@ -34,7 +36,7 @@ _PPMS = {
 }
 
 
-def first_level_methods(record: FitRecord, contrasts: Sequence[MapSummary], *, has_basis: bool = False) -> str:
+def first_level_methods(record: FitRecord, contrasts: Sequence[MapSummary]) -> str:
     """The paragraph for a fit's record, its contrasts' sidecars, and whether its effects use a basis set."""
     model = record.Settings
     runs = record.Runs
@@ -43,7 +45,7 @@ def first_level_methods(record: FitRecord, contrasts: Sequence[MapSummary], *, h
         "(Gorgolewski et al. 2011).",
         f"The data were not smoothed, and were scaled to percent of {_BASELINES[model.scaling]}'s mean.",
         *_event_sentences(record),
-        *_response_sentences(record, has_basis=has_basis),
+        *_response_sentences(record),
     ]
     if confounds := list(dict.fromkeys(name for run in runs for name in run.Confounds)):
         sentences.append(f"The confound regressors were {listing(confounds, 30)}.")
@@ -119,7 +121,7 @@ def _event_sentences(record: FitRecord) -> list[str]:
     return sentences
 
 
-def _response_sentences(record: FitRecord, *, has_basis: bool) -> list[str]:
+def _response_sentences(record: FitRecord) -> list[str]:
     models = [
         " + ".join([step["Model"], *(kind for kind in DERIVATIVES if step.get(kind.title()))])
         for step in record.Design["Transformations"]
@@ -138,7 +140,7 @@ def _response_sentences(record: FitRecord, *, has_basis: bool) -> list[str]:
             f"It had {len(lags)} lags from 0 to {max(lags.values()):g} s. A condition's effect was the sum of its lags "
             "between 1 and 11 s, in units of the canonical response."
         )
-    if has_basis:
+    if record.SizesWholeResponse:
         sentences.append(
             "An effect was the size of the response over this basis set (after Calhoun et al. 2004). The response's "
             "shape was learnt for each contrast from the lumps of voxels that clearly answered its conditions."
@@ -261,6 +263,22 @@ def _map_sentences(contrasts: Sequence[MapSummary], noise_source: str, unit: str
             f"none round each voxel, and an effect was called present where its posterior probability{lumps} was above "
             f"{probability:g}."
         )
+    return sentences + _place_sentences(contrasts)
+
+
+def _place_sentences(contrasts: Sequence[MapSummary]) -> list[str]:
+    sentences = [
+        f"{who} was limited to {mask}, and so was the allowance for many voxels."
+        for who, (mask,) in _grouped(contrasts, "Mask")
+        if mask
+    ]
+    if any(contrast.HasRegions for contrast in contrasts):
+        sentences.append(
+            "A region's effect was the mean of its voxels' unshrunk estimates, with an error that allowed for "
+            "spatially correlated noise."
+        )
+    for labels in dict.fromkeys(contrast.Labels for contrast in contrasts if contrast.Labels):
+        sentences.append(f"Peaks were at least 8 mm apart, and were named by {labels}.")
     return sentences
 
 

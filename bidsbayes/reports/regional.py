@@ -7,7 +7,7 @@ import pandas as pd
 
 from bidsbayes.derivatives.folders import ContrastsFolder, GroupFolder
 from bidsbayes.derivatives.outputs import REGIONAL
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.group.regional import surest_first
 from bidsbayes.inputs.tables import read_table
 from bidsbayes.io.files import load_table

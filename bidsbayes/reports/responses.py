@@ -16,7 +16,7 @@ _MOST_PANELS = 4
 _WORRYING_DELAY = 1.0
 
 
-def response_section(fit: FitFolder, record: FitRecord, *, has_basis: bool) -> dict[str, Any] | None:
+def response_section(fit: FitFolder, record: FitRecord) -> dict[str, Any] | None:
     """What the ``response`` macro shows: a finite impulse response's curves, or else the check of the model's."""
     listed = record.Files or {}
     if fit.file("curves").name in listed:
@@ -37,7 +37,7 @@ def response_section(fit: FitFolder, record: FitRecord, *, has_basis: bool) -> d
         "picture": to_picture(plot_response_check(_pooled_courses(table[table["condition"].isin(shown)], record))),
         "delays": delays,
         "doubtful": doubtful,
-        "has_basis": has_basis,
+        "has_basis": record.SizesWholeResponse,
     }
 
 

@@ -16,7 +16,7 @@ from bidsbayes.derivatives.folders import (
     report_file,
 )
 from bidsbayes.derivatives.output_folder import top_folder
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
@@ -88,9 +88,7 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
         )
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
-    methods = first_level_methods(
-        record, [*summaries.values(), *fit.contrasts("F").values()], has_basis=bool(likelihood.basis)
-    )
+    methods = first_level_methods(record, [*summaries.values(), *fit.contrasts("F").values()])
     return {
         "id": fit.stem,
         "title": ", ".join(f"{key} {value}" for key, value in fit.entities.items() if key != "sub"),
@@ -99,7 +97,7 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
         "evidence": evidence,
         "viewer": viewer_section(fit, contrasts + evidence, "%", viewer_bytes),
         "runs": runs,
-        "response": response_section(fit, record, has_basis=bool(likelihood.basis)),
+        "response": response_section(fit, record),
         "notes": notes,
         "extras": paper_figures(fit, "%"),
         "noise": to_picture(plot_noise(slicer, likelihood)),

@@ -12,7 +12,7 @@ from nibabel import Nifti1Image
 from nibabel.affines import apply_affine, voxel_sizes
 
 from bidsbayes.derivatives.folders import ContrastsFolder
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.geometry.labels import Labels
 from bidsbayes.glm import VoxelClass

@@ -13,7 +13,7 @@ from tiny import Tiny
 from bidsbayes.analyses.configuration import ParticipantConfiguration
 from bidsbayes.cli import app, ppm
 from bidsbayes.glm.design import response, scan_times
-from bidsbayes.inputs.errors import UsageError
+from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.io.images import write_image
 
 SCANS, GRID = 150, box(4, 4, 4)
@@ -117,6 +117,25 @@ def test_f_contrasts_come_from_saved_results_for_subjects_and_groups(tmp_path, r
     assert np.median(values(study.out / "group", "*contrast-kinds_stat-logBF*.gz")) < 0
     assert "estimates were of a; b, which were tested together" in (study.out / "group.html").read_text()
     assert "Did you mean 'any'" in run(*group, "--f-contrast=anny")[1]
+
+
+def test_effects_of_the_whole_response_never_pool_with_those_of_the_canonical_column(tiny):
+    three = {"participant_label": ["2", "3", "4"]}
+    tiny.participant(hrf="derivative", **three)
+    assert tiny.group(dry_run=True, **three).plan
+    record = one(tiny.out / "sub-3", "*likelihood.json")
+    content = json.loads(record.read_text())
+    assert content.pop("SizesWholeResponse")
+    record.write_text(json.dumps(content))
+    with pytest.raises(InputError, match="the meaning of an effect with derivatives"):
+        tiny.group(dry_run=True, **three)
+
+
+def test_the_methods_name_masks_regions_and_labels(tiny):
+    write_image(tiny.root / "half.nii.gz", GRID.image(np.arange(GRID.size) < 32))
+    tiny.group(mask=tiny.root / "half.nii.gz", roi="here=3,3,3,4")
+    page = (tiny.out / "group.html").read_text()
+    assert "was limited to half.nii.gz" in page and "effect was the mean of" in page and "Rolls ET" in page
 
 
 def test_the_methods_name_a_visit_contrast(tmp_path, unreported):

@@ -4,7 +4,7 @@ from typing import Any
 
 from bidsbayes.analyses.cohort.roster import Cohort
 from bidsbayes.derivatives.folders import CohortFolder
-from bidsbayes.derivatives.records import Scale
+from bidsbayes.derivatives.group_records import Scale
 from bidsbayes.derivatives.store import Stage
 from bidsbayes.io.files import write_table
 

@@ -15,7 +15,7 @@ from bidsbayes.dcm.nested import averaged
 from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import DcmGroupFolder
-from bidsbayes.derivatives.records import DcmGroupRecord
+from bidsbayes.derivatives.group_records import DcmGroupRecord
 from bidsbayes.derivatives.subject_maps import fingerprints
 from bidsbayes.inference import Gaussian, ModelComparison, compare_models
 from bidsbayes.inputs.errors import InputError

@@ -20,7 +20,7 @@ from bidsbayes.dcm.model_space import models_of
 from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import DcmFolder, LooseDcmFolder, LooseDcmGroupFolder
-from bidsbayes.derivatives.records import LooseDcmRecord
+from bidsbayes.derivatives.group_records import LooseDcmRecord
 from bidsbayes.inputs.dcm_file import read_model_file
 from bidsbayes.inputs.errors import UsageError, listing, naming
 from bidsbayes.inputs.text import require_file

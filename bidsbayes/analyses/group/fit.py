@@ -22,9 +22,11 @@ from bidsbayes.derivatives.commands import save_command
 from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import GroupFolder
-from bidsbayes.derivatives.records import FitRecord, GroupRecord, MapSummary, without_folders
+from bidsbayes.derivatives.group_records import GroupRecord
+from bidsbayes.derivatives.records import FitRecord, without_folders
 from bidsbayes.derivatives.store import Stage
 from bidsbayes.derivatives.subject_maps import fingerprints
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.geometry import MaskedGrid, common_grid
 from bidsbayes.geometry.labels import anatomical_labels
 from bidsbayes.geometry.selection import ChosenPlaces
@@ -232,6 +234,7 @@ def _write_contrast(
         write_sites(maps, settings, path_of)
         if places:
             write_table(path_of("region_table"), style.applied(region_table(maps, places, settings.effect_threshold)))
+            summary = summary.adding(HasRegions=places.has_regions)
         if plan.atlas:
             summary = summary.adding(Regional=write_regional(name, fit, weights, plan.atlas, settings, path_of, maps))
     if (mask := settings.mask or plan.default_mask) not in (None, NO_MASK):

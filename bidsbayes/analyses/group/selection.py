@@ -16,7 +16,7 @@ from bidsbayes.compute.threads import blocks
 from bidsbayes.derivatives.earlier import saving_answer
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import SelectionFolder
-from bidsbayes.derivatives.records import SelectionRecord
+from bidsbayes.derivatives.group_records import SelectionRecord
 from bidsbayes.derivatives.subject_maps import SavedMaps, fingerprints
 from bidsbayes.geometry import MaskedGrid, common_grid
 from bidsbayes.group.stack import gather_maps, on_grid

@@ -11,7 +11,7 @@ import numpy as np
 from bidsbayes.analyses.map_files import write_evidence, write_maps
 from bidsbayes.analyses.paper_tables import region_table
 from bidsbayes.derivatives.outputs import F_CONTRAST, REGIONS, T_CONTRAST
-from bidsbayes.derivatives.records import MapSummary
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.geometry import Domain
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import GlmFit
@@ -162,7 +162,8 @@ def map_contrast(
         # Groups read these, and one subject's mask must not take voxels from them.
         write_image(files["unshrunk_effect"], whole.grid.image(unshrunk.estimate))
         write_image(files["unshrunk_variance"], whole.grid.image(1 / unshrunk.precision))
-    if places.rois or places.parcels:
+    if places.has_regions:
+        summary["HasRegions"] = True
         files["region_table"] = folder / REGIONS["region_table"].ending.format(contrast=label)
         write_table(files["region_table"], region_table(maps, places, settings.effect_threshold))
     return files, written.adding(**summary, **scaling)

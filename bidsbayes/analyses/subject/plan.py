@@ -83,7 +83,8 @@ class FitPlan:
     @property
     def memory_gb(self) -> float:
         """The peak of its hungriest step: a run's series and residuals, or all runs' likelihoods."""
-        likelihood = len(self.conditions) * (len(self.conditions) + 3) / 2 + 66
+        n_effects = max(len(self.conditions), *(run.n_regressors for run in self.runs))
+        likelihood = n_effects * (n_effects + 3) / 2 + 66
         values = max(
             max(run.n_voxels * (2 * run.n_scans + 3 * likelihood) for run in self.runs),
             (sum(run.n_voxels for run in self.runs) + 2 * self.runs[0].n_voxels) * likelihood,

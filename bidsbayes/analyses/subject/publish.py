@@ -15,12 +15,14 @@ from bidsbayes.analyses.subject.sources import Snapshot, likelihood_fingerprint,
 from bidsbayes.anat.underlay import make_underlay
 from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder
 from bidsbayes.derivatives.links import address_of
-from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, MapSummary, SourceRun
+from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, SourceRun
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.derivatives.store import SavedResult, Stage
+from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.fir import clearest_curves, lagged_effects
+from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.displays import save_display
@@ -72,7 +74,7 @@ def publish_fit(
     fit = FitFolder(out_dir, plan.entities)
     pooled = load_likelihood(likelihood)
     grid = pooled.grid
-    record = _fit_record(fit, plan, snapshot, summaries, n_voxels=grid.size)
+    record = _fit_record(fit, plan, snapshot, summaries, pooled)
     first = plan.runs[0].files
     mask = grid.mask_image()
     placement = grid_keys(plan.entities, mask.affine, address_of(first.anatomy or first.bold, plan.sources))
@@ -128,7 +130,7 @@ def _stage_extras(stage: Stage, fit: FitFolder, record: FitRecord, extras: Seque
 
 
 def _fit_record(
-    fit: FitFolder, plan: FitPlan, snapshot: Snapshot, summaries: Sequence[Mapping[str, Any]], n_voxels: int
+    fit: FitFolder, plan: FitPlan, snapshot: Snapshot, summaries: Sequence[Mapping[str, Any]], pooled: Likelihood
 ) -> FitRecord:
     runs = []
     for source, run, summary in zip(snapshot.runs, plan.runs, summaries, strict=True):
@@ -145,7 +147,8 @@ def _fit_record(
         Nodes={one.name: {node: list(names) for node, names in one.nodes.items()} for one in plan.contrasts},
         Conditions=plan.conditions,
         ModulatorSDs=dict(plan.modulator_sds),
-        Voxels=n_voxels,
+        SizesWholeResponse=bool(pooled.basis),
+        Voxels=pooled.grid.size,
         Sources=list(dict.fromkeys(address for run in runs for address in run.Sources)),
         Runs=runs,
         **snapshot.record_keys,

@@ -33,7 +33,7 @@ _LEAVE_OUT = "leave this run out"
 class RunPlan:
     """A run whose files exist and whose design can be fitted. ``n_voxels`` is an estimate.
 
-    ``effects`` holds what the fit's record will say of each.
+    ``effects`` holds what the fit's record will say of each. ``n_regressors`` counts their derivatives too.
     """
 
     files: RunFiles
@@ -41,6 +41,7 @@ class RunPlan:
     conditions: tuple[str, ...]
     n_scans: int
     n_voxels: int
+    n_regressors: int
     censored: tuple[int, ...]
     notes: tuple[str, ...]
     absent: frozenset[tuple[str, str]]
@@ -108,6 +109,7 @@ def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
         censored=tuple(built.censored),
         notes=(*timing.notes, *_image_notes(run, image), *anatomy_notes, *built.summary["Notes"]),
         absent=built.absent,
+        n_regressors=len(built.regressors),
         nuisance=frozenset(built.design.matrix) - set(built.regressors),
         displacement=built.summary["MeanFramewiseDisplacement"],
         effects=built.summary["Conditions"],
