@@ -38,7 +38,7 @@ def prepare(folder: Path) -> None:
     if main([*map(str, [raw, folder / "OUT_DIR", "participant", *options])]):
         sys.exit("The study for the manual could not be analysed.")
     mask = nib.load(next(study.rglob("*_mask.nii.gz")))
-    grid = MaskedGrid.of(mask, mask)
+    grid = MaskedGrid.from_image(mask, mask)
     grid.image(random_atlas(grid, 12, np.random.default_rng(0))).to_filename(folder / "atlas.nii.gz")
     for name in ("dcm", "workflows"):
         shutil.copytree(ROOT / name, folder / name)

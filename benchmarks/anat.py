@@ -44,7 +44,7 @@ def accuracy(name: str) -> dict[str, object]:
     (t1w, labels), start = load(name), time.process_time()
     found = segment(t1w, n_threads=1)
     row = {"head": name, "CPU seconds": time.process_time() - start, **overlap(found, labels)}
-    warped, template = Volume.of(found.normalised(found.corrected)), Volume.of(bundled_map("t1"))
+    warped, template = Volume.from_image(found.normalised(found.corrected)), Volume.from_image(bundled_map("t1"))
     brain = template.at(warped.points)[:, 0] > 51
     row["r"] = np.corrcoef(warped.flat[brain, 0], template.smoothed(0.7).at(warped.points[brain])[:, 0])[0, 1]
     if name.startswith("sim"):
@@ -76,7 +76,7 @@ def changed_heads(name: str) -> Iterator[tuple[str, Nifti1Image, Nifti1Image]]:
     yield "defaced", *like(values * ((y - z < 0.45 * values.shape[1]) | (labels.dataobj > 0)))
     yield (
         "7% more noise, 60% more bias",
-        *like(with_rician_noise(values * coil_field(Volume.of(t1w), 0.6, rng), 0.07 * white, rng)),
+        *like(with_rician_noise(values * coil_field(Volume.from_image(t1w), 0.6, rng), 0.07 * white, rng)),
     )
     yield "0.7 mm", resample_to_output(t1w, 0.7, order=1), resample_to_output(labels, 0.7, order=0)
     yield "upside down", *moved([0, 180, 0], [0, 0, 0])

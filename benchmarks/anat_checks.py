@@ -80,7 +80,7 @@ if __name__ == "__main__":
     template, rng = Template.default(), np.random.default_rng(0)
     runs = {name: mean_bold(name, rng) for name in HEADS}
     for name, path in HEADS.items():
-        head = segmented(Volume.of(nib.load(DATA / path)).smoothed(0.6, 2), template)
+        head = segmented(Volume.from_image(nib.load(DATA / path)).smoothed(0.6, 2), template)
         other = runs["uih" if name == "forrest" else "forrest"]
         rows = [
             {"run": case, "match": found.match, "displaced": found.displaced_match, "verdict": found.verdict}

@@ -33,8 +33,8 @@ def at_fitted(maps: ContrastMaps, grid: MaskedGrid, values: np.ndarray) -> np.nd
 
 def summary(name: str, fit: Callable[[bool], tuple[ContrastMaps, np.ndarray]], threshold: float, repeats: int) -> Row:
     """Percentages over maps with no effect, at a threshold of zero, and over half as many that have one."""
-    null = pd.DataFrame(asdict(Claims.of(*fit(False), 0)) for _ in range(repeats))
-    blobs = pd.DataFrame(asdict(Claims.of(*fit(True), threshold)) for _ in range(repeats // 2))
+    null = pd.DataFrame(asdict(Claims.from_maps(*fit(False), 0)) for _ in range(repeats))
+    blobs = pd.DataFrame(asdict(Claims.from_maps(*fit(True), threshold)) for _ in range(repeats // 2))
     nothing = null[["any_activated", "any_deactivated", "joint_false"]].mean().add_prefix("null ")
     found = blobs.drop(columns=["any_activated", "any_deactivated"]).mean()
     return {"case": name, **(100 * pd.concat([nothing, found])).round(1)}
@@ -114,7 +114,7 @@ def classical(rng: Rng, repeats: int) -> Iterator[Row]:
         maps = people.fit(values, design).contrast("first")
         chances = np.nan_to_num(stats.ttest_ind(values[:10], values[10:], alternative="greater").pvalue, nan=1)
         passed = stats.false_discovery_control(chances) < 0.05
-        ours = Claims.of(maps, at_fitted(maps, people.grid, truth), 0).cores_found
+        ours = Claims.from_maps(maps, at_fitted(maps, people.grid, truth), 0).cores_found
         found.append({"bidsbayes": ours, "classical": passed[truth > truth.max() / 2].mean()})
     yield dict(100 * pd.DataFrame(found).mean())
 

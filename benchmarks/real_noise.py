@@ -33,7 +33,9 @@ class RealRun:
         """One of the ``RUNS``, after smoothing with an sd of this many voxels."""
         folder = DATA / "fmri" / name
         bold = in_memory(next(folder.rglob("*_bold.nii.gz")))
-        grid = MaskedGrid.of(bold, next(map(nib.load, folder.rglob("*_mask.nii.gz")), None) or compute_epi_mask(bold))
+        grid = MaskedGrid.from_image(
+            bold, next(map(nib.load, folder.rglob("*_mask.nii.gz")), None) or compute_epi_mask(bold)
+        )
         grid = grid.restricted(bold.dataobj[grid.mask].min(axis=1) > 0)
         series = ndimage.gaussian_filter(bold.dataobj, smoothing, axes=(0, 1, 2))[grid.mask]
         confounds = next(map(pd.read_table, folder.rglob("*_timeseries.tsv")), None)
@@ -95,7 +97,7 @@ class RealPeople:
         """At the voxels of the study's mask."""
         folder = DATA / "fmri/wager-reappraisal-group"
         mask = nib.load(next(folder.glob("*_mask.nii.gz")))
-        grid = MaskedGrid.of(mask, mask)
+        grid = MaskedGrid.from_image(mask, mask)
         return cls(grid, np.array([nib.load(p).get_fdata()[grid.mask] for p in sorted(folder.rglob("sub-*.nii.gz"))]))
 
     def standard_error(self, count: int) -> float:

@@ -31,7 +31,9 @@ def load_runs(name: str, repetition_time: float) -> Iterator[tuple[tuple[MaskedG
     folder = DATA / "fmri" / name
     for path, events in zip(*(sorted(folder.rglob(f"*_{end}")) for end in ("bold.nii.gz", "events.tsv")), strict=True):
         bold = in_memory(path)
-        grid = MaskedGrid.of(bold, next(map(nib.load, folder.rglob("*_mask.nii.gz")), None) or compute_epi_mask(bold))
+        grid = MaskedGrid.from_image(
+            bold, next(map(nib.load, folder.rglob("*_mask.nii.gz")), None) or compute_epi_mask(bold)
+        )
         grid = grid.restricted(bold.dataobj[grid.mask].min(axis=1) > 0)
         series, motion = bold.dataobj[grid.mask].T, path.parent.glob(f"{events.name[:-10]}*timeseries.tsv")
         confounds = next((pd.read_table(table).filter(regex="^(trans|rot)_.$") for table in motion), None)

@@ -132,7 +132,7 @@ def function_goals() -> Iterator[tuple[str, float]]:
     for conventions in ("default", "spm"):
         job = partial(fit, MODELS["forward"], SERIES, conventions=conventions)
         yield f"the attention DCM, {conventions} conventions, CPU s", seconds(job, 5, time.process_time)
-    model, volume, rng = face.posterior.model, Volume.of(head), np.random.default_rng(0)
+    model, volume, rng = face.posterior.model, Volume.from_image(head), np.random.default_rng(0)
     threaded = {
         "least squares": fitted,
         "the solver's kernels": partial(

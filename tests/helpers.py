@@ -74,7 +74,7 @@ def near_a_peak(clusters, point, within):
 
 
 def highest_near(image, point, radius):
-    return image.get_fdata().ravel()[MaskedGrid.of(image).distances(point) <= radius].max()
+    return image.get_fdata().ravel()[MaskedGrid.from_image(image).distances(point) <= radius].max()
 
 
 def as_fit(parameters, prior, posterior, free_energy=0.0):

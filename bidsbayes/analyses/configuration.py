@@ -199,8 +199,8 @@ class ContrastOptions(Description):
 
 
 def _check_names_differ(contrasts: Iterable[str], f_contrasts: Iterable[str]) -> None:
-    for name in set(contrasts) & set(f_contrasts):
-        raise UsageError(f"Two contrasts are called '{name}'. Rename one.")
+    if shared := set(contrasts) & set(f_contrasts):
+        raise UsageError(f"Two contrasts are called '{min(shared)}'. Rename one.")
 
 
 class ParticipantConfiguration(

@@ -44,7 +44,8 @@ modulates = { face = ["V1 -> FFA"], house = ["V1 -> PPA"] }
 
 def describe_study(root: Path, title: str) -> None:
     """Start a simulated data set, in a folder that holds no other."""
-    description, name = root / "dataset_description.json", f"bidsbayes demo: {title}"
+    description = root / "dataset_description.json"
+    name = f"bidsbayes demo: {title}"
     ours = description.is_file() and read_json(description).get("Name") == name
     if not ours and root.exists() and (root.is_file() or any(root.iterdir())):
         raise OutputError(f"{root} holds other files, which the demo could overwrite. Choose a new folder.")
@@ -92,7 +93,8 @@ def write_demo_study(
             "age": np.random.default_rng([seed, 1]).integers(20, 60, n_subjects),
         }
     )
-    grid, t1w = anatomy.grid, anatomy.t1w.slicer[::2, ::2, ::2]
+    grid = anatomy.grid
+    t1w = anatomy.t1w.slicer[::2, ::2, ::2]
     with staged() as stage:
         stage(root / MODEL_FILE).write_text(_MODELS)
         write_table(stage(root / "participants.tsv"), people)

@@ -80,6 +80,6 @@ def region_table(maps: ContrastMaps, chosen: ChosenPlaces, threshold: float) -> 
 def stage_labels(stage: Stage, saved: ContrastsFolder, labels: Labels) -> None:
     """Keep a user's labels with a result, whose report and later tables use them."""
     volume = np.asarray(labels.image.dataobj).astype(np.int32)
-    write_image(stage(saved.file("labels")), MaskedGrid.of(labels.image).placed(volume))
+    write_image(stage(saved.file("labels")), MaskedGrid.from_image(labels.image).placed(volume))
     names = pd.DataFrame({"index": list(labels.names), "name": list(labels.names.values())})
     write_table(stage(saved.file("label_names")), names)

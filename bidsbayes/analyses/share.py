@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bidsbayes.analyses.cohort.results import refuse_stale
-from bidsbayes.analyses.cohort.roster import Person
+from bidsbayes.analyses.cohort.selector import Person
 from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.analyses.configuration import ShareConfiguration
 from bidsbayes.derivatives.folders import DcmFolder, EvidenceFolder, FitFolder

@@ -115,7 +115,8 @@ def coregister(image: Volume, tissues: Volume) -> Coregistration:
 
 def _attempts(image: Volume, tissues: Volume) -> Iterator[tuple[Array, float]]:
     """The ends of searches from ever less likely starts, with their costs."""
-    centre, target = head_centre(image), brain_centre(tissues)
+    centre = head_centre(image)
+    target = brain_centre(tissues)
     starts = [np.eye(4), *tilted_starts(centre, target)]
     with suppress(InputError):
         yield find_pose(image, tissues, starts, centre, rigid=True)

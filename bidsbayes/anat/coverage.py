@@ -88,7 +88,8 @@ def find_cut(image: Volume, prior: Volume, matrix: Array) -> Volume | None:
     coarse = prior.smoothed(0, 4)
     grid = Volume(coarse.values[..., :CSF].sum(axis=3), np.linalg.inv(matrix) @ coarse.affine)
     expected = grid.values[..., 0] > 0.5
-    values, seen = image.at(grid.points).reshape(grid.shape), image.nearest(grid.points)[1].reshape(grid.shape)
+    values = image.at(grid.points).reshape(grid.shape)
+    seen = image.nearest(grid.points)[1].reshape(grid.shape)
     if not (expected & seen).any():
         return None
     dark = seen & (values < _DARK_SHARE * np.percentile(values[expected & seen], 75))
@@ -126,7 +127,8 @@ def exposed_white_matter(t1w: Volume, tissues: Volume) -> float:
     sizes = voxel_sizes(t1w.affine)
     strides = np.maximum(np.floor(2.1 / sizes), 1).astype(int)
     sparse = tuple(slice(None, None, stride) for stride in strides)
-    values, white = t1w.values[..., 0][sparse], tissues.values[..., WM][sparse] > 0.5
+    values = t1w.values[..., 0][sparse]
+    white = tissues.values[..., WM][sparse] > 0.5
     if sizes.max() > 2.1 or not white.any():
         return 0.0
     # The padding joins all the air outside, and so tells it from ventricles that are as dark.

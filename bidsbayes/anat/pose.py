@@ -62,7 +62,8 @@ def find_pose(
 
     What lies in the image's ``cut`` does not count.
     """
-    coarse, sparse = tissues.smoothed(4, 4), image.smoothed(2, 9)
+    coarse = tissues.smoothed(4, 4)
+    sparse = image.smoothed(2, 9)
     halo = coarse.like(coarse.flat[:, GM] + coarse.flat[:, WM]).smoothed(7)
 
     def search(volume: Volume, samples: Volume, chosen: Array, start: Array, **options: Any) -> tuple[Array, float]:
@@ -87,10 +88,13 @@ def find_pose(
 
 def is_turned(image: Volume, tissues: Volume, matrix: Array, cut: Volume | None, n_threads: int | None) -> bool:
     """Whether half a turn about some axis fits the tissues better. A brain is round enough to half fit either way."""
-    coarse, samples, centre = tissues.smoothed(2, 4), image.smoothed(1.5, 7), brain_centre(tissues)
+    coarse = tissues.smoothed(2, 4)
+    samples = image.smoothed(1.5, 7)
+    centre = brain_centre(tissues)
     near = coarse.at(transformed(matrix, samples.points))[:, SOFT:].sum(axis=1) < 0.5
     near &= ~is_cut(cut, samples.points)
-    cost, turns = TissueInformation(samples.flat[near, 0]), [np.ones(3), *(2 * np.eye(3) - 1)]
+    cost = TissueInformation(samples.flat[near, 0])
+    turns = [np.ones(3), *(2 * np.eye(3) - 1)]
     starts = [from_matvec(np.diag(turn), centre - turn * centre) @ matrix for turn in turns]
     costs = [
         found[1]

@@ -105,8 +105,10 @@ def resample_series(
     n_threads: int | None = None,
 ) -> tuple[Array, Array]:
     """Cubic spline values ``(T, N)`` at the middle scan's points, and which of them every scan saw but the ``bad``."""
-    to_voxels, ends = np.linalg.inv(affine), np.array(series.shape[1:])[:, None] - 0.5
-    values, seen = np.empty((len(series), len(points)), np.float32), np.ones(len(points), bool)
+    to_voxels = np.linalg.inv(affine)
+    ends = np.array(series.shape[1:])[:, None] - 0.5
+    values = np.empty((len(series), len(points)), np.float32)
+    seen = np.ones(len(points), bool)
 
     def resample(scan: int) -> None:
         voxels = transformed(to_voxels @ matrices[scan], points).T

@@ -87,7 +87,8 @@ def align(
         moved = transformed(matrix, points)
         return *cost(volume.at(moved)), moved, matrix
 
-    best, stride = visit(start), 1.0
+    best = visit(start)
+    stride = 1.0
     for _ in range(iterations):
         value, residual, mixture, moved, matrix = best
         arms = np.column_stack([transformed(np.linalg.inv(centre), moved), np.ones(len(moved), np.float32)])

@@ -132,7 +132,7 @@ class Segmentation:
 
     def normalised(self, image: ImageLike) -> Nifti1Image:
         """An image that is aligned with the T1w, on the template's 2 mm grid. It is zero past the image's edges."""
-        volume = Volume.of(load_image(image, "What is normalised"))
+        volume = Volume.from_image(load_image(image, "What is normalised"))
         sources = self.sources
         values = volume.smoothed(0.5).at(sources.flat)[:, 0] * volume.nearest(sources.flat)[1]
         return MaskedGrid(np.ones(sources.shape, bool), sources.affine, TEMPLATE_CODE).image(values)
@@ -177,7 +177,7 @@ def segment(
     >>> head.probabilities["GM"].to_filename("grey.nii.gz")
     """
     with opened(t1w, "The T1w") as image:
-        grid = MaskedGrid.of(image)
+        grid = MaskedGrid.from_image(image)
         channels = [_checked(image, "T1w")]
     second = None
     if t2w is not None:
@@ -215,7 +215,7 @@ def _checked(image: Nifti1Image, kind: str) -> Volume:
             f"The {kind} has {image.shape[:3]} voxels of {sizes.round(3).tolist()} mm. It must cover the whole brain, "
             f"with voxels of at most {_COARSEST_MM} mm."
         )
-    volume = Volume.of(image)
+    volume = Volume.from_image(image)
     np.maximum(volume.values, 0, out=volume.values)
     if not np.ptp(volume.values) > 0:
         raise InputError(f"The {kind} is blank: it has no two positive values that differ.")

@@ -71,7 +71,7 @@ class Template:
         If there are six maps, they are used as they are. Otherwise the other classes are made from the distance to the
         brain.
         """
-        volumes = [Volume.of(load_image(image, "A tissue's map")).smoothed(0.6, _SPACING) for image in maps]
+        volumes = [Volume.from_image(load_image(image, "A tissue's map")).smoothed(0.6, _SPACING) for image in maps]
         brain = volumes[0].points[volumes[0].flat[:, 0] > 0.3 * volumes[0].flat[:, 0].max()]
         if (
             sum(volume.flat.shape[1] for volume in volumes) < 2

@@ -16,7 +16,7 @@ _COARSEST_MM = 2.01
 def make_underlay(anatomy: Nifti1Image, domain: Domain) -> Nifti1Image:
     """An 8-bit image on a subdivision of the grid. It shows only the brain, so results hold no face."""
     mask = domain.mask_image()
-    grid = MaskedGrid.of(mask, mask)
+    grid = MaskedGrid.from_image(mask, mask)
     factors = np.where(np.array(grid.mask.shape) > 1, np.ceil(voxel_sizes(grid.affine) / _COARSEST_MM), 1)
     factors = np.minimum(factors, 2).astype(int)
     fine = MaskedGrid(

@@ -56,7 +56,7 @@ class Volume:
         return f"<Volume | {self.shape} voxels, {self.values.shape[3]} channels>"
 
     @classmethod
-    def of(cls, image: Nifti1Image) -> Volume:
+    def from_image(cls, image: Nifti1Image) -> Volume:
         """An image's values, with zero where they are not finite."""
         values = np.array(np.asanyarray(image.dataobj), np.float32, order="C")
         if not np.isfinite(values).all():

@@ -84,7 +84,7 @@ def fit_dcm(
     """
     check_conventions(conventions)
     model = as_network(model)
-    sampler = Sampler.of(inference, n_draws, seed, n_threads)
+    sampler = Sampler.from_options(inference, n_draws, seed, n_threads)
     if sampler and conventions == "spm":
         raise UsageError(
             "SPM's conventions reproduce its approximations, so they cannot be sampled. Use the default ones."

@@ -9,7 +9,7 @@ from bidsbayes.dcm.families import FAMILIES
 from bidsbayes.dcm.nested import Switch, nested_models
 from bidsbayes.dcm.network import Network
 from bidsbayes.inputs.dcm_file import KINDS, Links, ModelFile, read_model_file
-from bidsbayes.inputs.errors import InputError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, error_context, listing, suggest
 
 _ARROW = re.compile(r"\s*(<-+>|-+>|<-+|↔|→|←)\s*")
 
@@ -39,11 +39,11 @@ def models_of(space: ModelFile, path: Path) -> dict[str, Network]:
     """The models of a file that has been read."""
     models = {}
     for name, own in (space.models or ({"full": space.optional} if space.optional else {path.stem: Links()})).items():
-        with naming(f"{path}, model '{name}'"):
+        with error_context(f"{path}, model '{name}'"):
             _check_keys(space.model_fields_set | own.model_fields_set)
             models[name] = _network(name, space, own)
     if space.optional:
-        with naming(path):
+        with error_context(path):
             models |= {model.name: model for model in nested_models(models["full"], _switches(space.optional))}
     used = list(dict.fromkeys(name for model in models.values() for name in model.inputs))
     for name in space.inputs:

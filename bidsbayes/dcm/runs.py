@@ -14,7 +14,7 @@ from bidsbayes.dcm.inputs import conditions_of, input_names, is_events, require_
 from bidsbayes.dcm.network import Network
 from bidsbayes.inference.serial_noise import confound_basis
 from bidsbayes.inputs.choices import MAX_SCANS
-from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.errors import InputError, error_context, suggest
 from bidsbayes.inputs.events import checked_events
 
 Delays = float | Sequence[float] | Mapping[str, float] | None
@@ -87,7 +87,7 @@ def make_runs(model: Network, timeseries: Any, events: Any, **settings: Any) -> 
                 raise InputError(f"There are {len(timeseries)} runs, but '{name}' lists {len(values)}.")
         runs = []
         for index in range(len(timeseries)):
-            with naming(f"run {index + 1}") if len(timeseries) > 1 else nullcontext():
+            with error_context(f"run {index + 1}") if len(timeseries) > 1 else nullcontext():
                 runs.append(make_run(model, **{name: values[index] for name, values in given.items()}))
     require_conditions(model, list(dict.fromkeys(name for run in runs for name in input_names(run.events))))
     return runs

@@ -281,7 +281,7 @@ class FiguresFolder(SavedResult[FiguresRecord]):
     record_type = FiguresRecord
 
     @classmethod
-    def of(cls, report: Path) -> Self:
+    def from_report(cls, report: Path) -> Self:
         """They are in ``figures``, beside the report."""
         return cls(report.parent, {"report": report.stem})
 

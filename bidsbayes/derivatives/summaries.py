@@ -68,7 +68,7 @@ class MapSummary(Stored):
     @property
     def estimate(self) -> SavedEstimate:
         """What a subject's contrast estimates."""
-        return self.Estimate or SavedEstimate.of(self.Weights)
+        return self.Estimate or SavedEstimate.from_weights(self.Weights)
 
     @property
     def settings(self) -> MapSettings:

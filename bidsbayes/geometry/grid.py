@@ -40,7 +40,7 @@ class MaskedGrid(Domain):
         return f"<MaskedGrid | {self.size:,} voxels of {sizes} mm>"
 
     @classmethod
-    def of(cls, image: Nifti1Image, mask: Nifti1Image | None = None) -> MaskedGrid:
+    def from_image(cls, image: Nifti1Image, mask: Nifti1Image | None = None) -> MaskedGrid:
         """The grid of an image, with the positive voxels of ``mask`` (default: every voxel)."""
         code = int(image.header.get("sform_code", 0) or image.header.get("qform_code", 0) or 2)
         grid = cls(np.ones(image.shape[:3], bool), np.asarray(image.affine, float), code)
@@ -161,7 +161,7 @@ def common_grid(images: Sequence[Nifti1Image]) -> MaskedGrid:
     counts = Counter(keys)
     examples = dict(zip(keys, images, strict=True))
     commonest = max(counts, key=lambda key: (counts[key], abs(np.linalg.det(examples[key].affine))))
-    chosen = MaskedGrid.of(examples[commonest])
+    chosen = MaskedGrid.from_image(examples[commonest])
 
     corners = []
     for image in examples.values():

@@ -46,7 +46,8 @@ class Labels:
             return int(volume[tuple(centre)]), 0.0
         for radius in (FARTHEST_MM / 4, FARTHEST_MM):
             reach = np.ceil(radius / voxel_sizes(affine)).astype(int) + 1
-            low, high = np.maximum(centre - reach, 0), np.maximum(centre + reach + 1, 0)
+            low = np.maximum(centre - reach, 0)
+            high = np.maximum(centre + reach + 1, 0)
             near = np.argwhere(volume[tuple(map(slice, low, high, strict=True))]) + low
             distances = np.linalg.norm(apply_affine(affine, near) - point, axis=1)
             if len(near) and distances.min() <= radius:

@@ -172,7 +172,8 @@ def fill_scans(series: Array, scans: Sequence[int]) -> None:
     others = np.setdiff1d(np.arange(len(series)), scans)
     for scan in scans:
         place = np.interp(scan, others, np.arange(len(others)))
-        before, after = series[others[int(place)]], series[others[int(np.ceil(place))]]
+        before = series[others[int(place)]]
+        after = series[others[int(np.ceil(place))]]
         with np.errstate(invalid="ignore"):
             series[scan] = before + place % 1 * (after - before)
 
@@ -261,7 +262,8 @@ def _abrupt_stretches(suspects: Array, values: Array, deviations: Array) -> Arra
         squares = np.square(differences).sum(axis=1)
         return squares - np.median(squares)
 
-    steps, distances = beyond_noise(np.diff(values, axis=0)), beyond_noise(deviations)
+    steps = beyond_noise(np.diff(values, axis=0))
+    distances = beyond_noise(deviations)
     abrupt = np.zeros_like(suspects)
     for (stretch,) in ndimage.find_objects(ndimage.label(suspects)[0]):
         peak = stretch.start + int(np.argmax(distances[stretch]))
@@ -296,7 +298,8 @@ def _unpredicted(values: Array, suspects: Array, limit: float, design: Array, is
             effects = (coefficients - np.outer(inverse[:, scan], error))[:-1][is_effect]
             response = np.ptp(task[max(scan - _HALF_WINDOW, 0) : scan + _HALF_WINDOW + 1] @ effects, axis=0)
             scores = error / np.hypot(1, _MISFIT * response)
-            squares[index], sizes[index] = _mean_square(scores), np.linalg.norm(scores)
+            squares[index] = _mean_square(scores)
+            sizes[index] = np.linalg.norm(scores)
         if not (gross := squares > limit).any():
             break
         found[pending[gross & (sizes >= 0.5 * sizes[gross].max())]] = True

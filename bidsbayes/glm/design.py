@@ -20,7 +20,8 @@ from bidsbayes.inputs.model import EventRules
 
 RESPONSE_SECONDS = 32.0
 # A finite impulse response has a lag every 2 s, or every scan if those are slower, up to this many seconds.
-_LAG_STEP, _LAST_LAG = 2.0, 17.0
+_LAG_STEP = 2.0
+_LAST_LAG = 17.0
 # The undershoot's delay in seconds and its size, and the dispersion of both gamma densities.
 _SHAPES = {"spm": (16, 1 / 6, 1.0), "glover": (12, 0.48, 0.9)}
 

@@ -38,7 +38,8 @@ def check_design(design: pd.DataFrame, effects: Sequence[str], n_scans: int, ar_
     order = [index for index, name in enumerate(names) if name not in effects] + [*map(names.index, effects)]
     names = [names[index] for index in order]
     matrix = numbers_of(design)[:, order]
-    for row, column in np.argwhere(~np.isfinite(matrix))[:1]:
+    if not np.isfinite(matrix).all():
+        row, column = np.argwhere(~np.isfinite(matrix))[0]
         raise InputError(f"Column '{names[column]}' of the design has no number in row {row + 1}. Fill it in.")
     _check_rank(matrix, names, len(effects))
     return matrix
@@ -61,12 +62,14 @@ def check_size(n_scans: float, n_columns: int, n_effects: int, ar_order: int) ->
 
 def _check_rank(matrix: np.ndarray, names: Sequence[str], n_effects: int) -> None:
     lengths = np.linalg.norm(matrix, axis=0)
-    for index in np.flatnonzero(lengths == 0)[:1]:
+    if not lengths.all():
+        index = int(np.argmin(lengths))
         raise InputError(f"The design is singular: column '{names[index]}' is zero at every scan. Remove it.")
     unit = matrix / lengths
     own = np.abs(np.diag(np.linalg.qr(unit, mode="r")))
     limits = np.where(np.arange(len(names)) < len(names) - n_effects, OWN_SHARE, _OWN_SHARE_OF_EFFECT)
-    for index in np.flatnonzero(own <= limits)[:1]:
+    if (own <= limits).any():
+        index = int(np.argmax(own <= limits))
         weights = np.abs(np.linalg.lstsq(unit[:, :index], unit[:, index])[0])
         others = [f"'{names[other]}'" for other in np.flatnonzero(weights > 0.02 * weights.max()).tolist()]
         raise InputError(

@@ -23,7 +23,7 @@ class Estimate(Description):
     test: Literal["t", "F"] = "t"
 
     @classmethod
-    def of(cls, weights: Mapping[str, float]) -> Estimate:
+    def from_weights(cls, weights: Mapping[str, float]) -> Estimate:
         """A t contrast of all runs."""
         return cls(rows=(tuple(weights.values()),), conditions=tuple(weights))
 

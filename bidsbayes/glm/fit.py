@@ -135,7 +135,8 @@ class GlmFit:
         return self.any_effect_of(self._scores(independent_rows(rows), whole_basis=True), least_precision**-0.5)
 
     def _scores(self, rows: np.ndarray, *, whole_basis: bool = False) -> np.ndarray:
-        likelihood, names = self.likelihood, list(self.effects)
+        likelihood = self.likelihood
+        names = list(self.effects)
         if whole_basis:
             likelihood, names, rows = likelihood.spanning(rows)
 
@@ -232,7 +233,7 @@ def fit_glm(
     >>> fit.contrast("face - house").ppm(0.1).to_filename("ppm.nii.gz")
     """
     check_prior(prior, ppm)
-    sampler = Sampler.of(inference, n_draws, seed, n_threads)
+    sampler = Sampler.from_options(inference, n_draws, seed, n_threads)
     images = list(bold) if isinstance(bold, Sequence) and not isinstance(bold, str) else [bold]
     designs: list[pd.DataFrame] = list(design) if isinstance(design, list | tuple) else [design]
     shapes = [peek_image(image, "BOLD data").shape for image in images]
@@ -263,7 +264,7 @@ def fit_glm(
         with opened(source, "BOLD data") as image:
             check_bold_shape(shape)
             check_design(table, present, shape[3], ar_order)
-            grid = MaskedGrid.of(image, mask_image)
+            grid = MaskedGrid.from_image(image, mask_image)
             series = masked_series(image, grid.mask, n_threads)
         bad = find_bad_scans(series, table, present, rule=bad_scans)
         found.append(bad)

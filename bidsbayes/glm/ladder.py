@@ -30,7 +30,9 @@ class Ladder:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, thresholds: Sequence[float], probability: float, chances: Sequence[Sequence[np.ndarray]]) -> Ladder:
+    def from_chances(
+        cls, thresholds: Sequence[float], probability: float, chances: Sequence[Sequence[np.ndarray]]
+    ) -> Ladder:
         """From each threshold's ``(N,)`` probabilities of the first classes. ``probability`` becomes a rung."""
         rungs = np.union1d(RUNGS, [probability])
         codes = np.zeros((len(thresholds), len(chances[0][0])), np.uint8)
@@ -48,4 +50,4 @@ def ladder_of(maps: ContrastMaps, threshold: float, probability: float) -> Ladde
     step = threshold or 10 ** np.floor(np.log10(np.percentile(np.abs(posterior.mean), 99) / 3 or 1))
     thresholds = [0.0, *(float(step * multiple) for multiple in _MULTIPLES)]
     chances = [(*posterior.tails(size), *([posterior.negligible(size)] if size else [])) for size in thresholds]
-    return Ladder.of(thresholds, probability, chances)
+    return Ladder.from_chances(thresholds, probability, chances)

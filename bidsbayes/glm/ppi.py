@@ -54,8 +54,8 @@ def with_ppi(design: Design, series: np.ndarray, name: str = "seed", conditions:
     if series.shape != (len(design.matrix),) or not np.isfinite(series).all():
         raise InputError(f"The seed's series needs one number for each of the {len(design.matrix)} scans.")
     added = seed_columns(design.matrix, design.effects, conditions or design.effects, series, name)
-    for taken in design.matrix.columns.intersection(list(added)):
-        raise InputError(f"The design already has a column '{taken}'. Give the seed another name.")
+    if taken := [column for column in added if column in design.matrix]:
+        raise InputError(f"The design already has a column '{taken[0]}'. Give the seed another name.")
     effects = (*design.effects, *added)
     order = list(dict.fromkeys([*effects, *design.matrix.columns]))
     return Design(design.matrix.assign(**added)[order], effects, design.notes)

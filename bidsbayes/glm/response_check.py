@@ -14,7 +14,8 @@ COLUMNS = ["condition", "voxels", "delay", "delay_sd", "time", "observed", "sd",
 _CHOOSING_DELAYS = (-4.0, -2.0, 0.0, 2.0, 4.0)
 _DELAYS = np.arange(-8.0, 8.01, 0.25)
 _LEAST_SCORE = 5.0
-_FEWEST_VOXELS, _MOST_VOXELS = 5, 50
+_FEWEST_VOXELS = 5
+_MOST_VOXELS = 50
 _MOST_CONDITIONS = 4
 _SECONDS_AFTER = 18.0
 

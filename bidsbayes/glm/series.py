@@ -23,7 +23,8 @@ def check_bold_shape(shape: tuple[int, ...]) -> None:
 
 def masked_series(bold: Nifti1Image, mask: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
     """The scaled values inside the mask, as ``(T, N)`` float32."""
-    n_scans, n_voxels = bold.shape[3], int(mask.sum())
+    n_scans = bold.shape[3]
+    n_voxels = int(mask.sum())
     if n_scans * n_voxels > MAX_SERIES_VALUES:
         raise InputError(
             f"{n_voxels:,} voxels by {n_scans:,} scans is past the limit of {MAX_SERIES_VALUES:,} values. "

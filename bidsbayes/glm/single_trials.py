@@ -171,7 +171,7 @@ def fit_single_trials(
     mask_image = None if mask is None else load_image(mask, "The mask")
     with opened(bold, "BOLD data") as image:
         check_bold_shape(image.shape)
-        grid = MaskedGrid.of(image, mask_image)
+        grid = MaskedGrid.from_image(image, mask_image)
         series = masked_series(image, grid.mask, n_threads)
     n_scans = len(series)
     plain = events.drop(columns=MODULATION, errors="ignore")

@@ -17,7 +17,8 @@ def adjusted_and_fitted(
     kept[list(censored)] = False
     baseline = series[kept].mean(axis=0, dtype=float)
     percent = np.divide(100 * series, baseline, out=np.zeros(series.shape), where=baseline > 0)
-    matrix, is_of_interest = design.to_numpy(float), design.columns.isin(of_interest)
+    matrix = design.to_numpy(float)
+    is_of_interest = design.columns.isin(of_interest)
     # Columns of unlike sizes would otherwise look collinear.
     matrix = matrix / np.maximum(np.abs(matrix).max(axis=0), 1e-300)
     weights = np.linalg.lstsq(matrix[kept], percent[kept])[0]

@@ -43,22 +43,23 @@ class SiteDesign:
         return np.hstack([np.tile(on_mean / max(self.n_means, 1), self.n_means), on_covariates])
 
     @classmethod
-    def of(cls, design: pd.DataFrame, sites: Sequence[object] | None) -> SiteDesign:
+    def from_table(cls, design: pd.DataFrame, sites: Sequence[object] | None) -> SiteDesign:
         """Refuses a design that is incomplete, singular, too large for its subjects, or confounded with site."""
-        given, names = check_covariates(design), tuple(map(str, design.columns))
+        given = check_covariates(design)
+        names = tuple(map(str, design.columns))
         labels, members = site_members(sites, len(given))
-        n, ones = len(given), np.ones((len(given), 1))
+        n = len(given)
+        ones = np.ones((len(given), 1))
         lengths = np.linalg.norm(given, axis=0)
         if len(labels) == 1 and not redundant_columns(np.hstack([given, ones])):
-            means, covariates = members[:0], given / lengths * np.sqrt(n)
+            means = members[:0]
+            covariates = given / lengths * np.sqrt(n)
         else:
             centred = given - given.mean(axis=0)
             spread = np.linalg.norm(centred, axis=0)
             varies = spread > 1e-9 * lengths
-            means, covariates = (
-                members,
-                orth(centred[:, varies] / spread[varies], 1e-7) * np.sqrt(n) if varies.any() else given[:, :0],
-            )
+            means = members
+            covariates = orth(centred[:, varies] / spread[varies], 1e-7) * np.sqrt(n) if varies.any() else given[:, :0]
             check_within_sites(design, members)
         matrix = np.hstack([means.T, covariates])
         if n < matrix.shape[1] + FEWEST_DEGREES_OF_FREEDOM or matrix.shape[1] > MAX_GROUP_COLUMNS:

@@ -317,8 +317,8 @@ def fit_group(
     >>> fit.contrast("age").ppm(0.01)
     """
     check_prior(prior, ppm)
-    planned = SiteDesign.of(design, sites)
-    sampler = Sampler.of(inference, n_draws, seed, n_threads)
+    planned = SiteDesign.from_table(design, sites)
+    sampler = Sampler.from_options(inference, n_draws, seed, n_threads)
     if isinstance(effects, str) or isinstance(variances, str):
         raise TypeError("Give the effects as a list, with an image or a path for each person, and the variances too.")
     if len(effects) != len(design) or (variances is not None and len(variances) != len(design)):
@@ -327,7 +327,7 @@ def fit_group(
         grid = common_grid([peek_image(effect, "An effect") for effect in effects])
     else:
         mask = load_image(mask, "The mask")
-        grid = MaskedGrid.of(mask, mask)
+        grid = MaskedGrid.from_image(mask, mask)
     pairs = zip(effects, [None] * len(effects) if variances is None else variances, strict=True)
     readers = [partial(read_on_grid, grid, effect, variance) for effect, variance in pairs]
     stack = stack_maps(grid, readers, fewest_subjects(planned), n_threads)

@@ -195,7 +195,7 @@ def sample_regions(data: RegionalData, sampler: Sampler) -> RegionalChains:
     for thinning in THINNINGS:
         parts, means = zip(*thread_map(run, [(chain, thinning) for chain in chains], sampler.n_threads), strict=True)
         draws = RegionalDraws(*np.stack(parts, axis=1))
-        if (mixing := Mixing.of(np.dstack([draws.effect, draws.spread, draws.noise, draws.variance]))).mixed:
+        if (mixing := Mixing.from_draws(np.dstack([draws.effect, draws.spread, draws.noise, draws.variance]))).mixed:
             break
     covariance, correlation, squares, positive = np.mean(means, axis=0)
     return RegionalChains(

@@ -34,7 +34,7 @@ def on_grid(grid: Domain, effect: Nifti1Image, variance: Nifti1Image | None) -> 
         raise InputError("Each effect and variance must be one 3D image.")
     maps = [np.asarray(effect.dataobj, np.float32).reshape(effect.shape[:3])]
     if variance is not None:
-        MaskedGrid.of(effect).require_same(variance.shape, variance.affine, "An effect and its variance")
+        MaskedGrid.from_image(effect).require_same(variance.shape, variance.affine, "An effect and its variance")
         maps.append(np.asarray(variance.dataobj, np.float32).reshape(effect.shape[:3]))
     known = np.isfinite(maps[0]) & (maps[0] != 0 if variance is None else np.isfinite(maps[1]) & (maps[1] > 0))
     maps = grid.interpolate(effect, maps, known)

@@ -28,7 +28,7 @@ class Sampler:
             raise UsageError(f"Ask for from {FEWEST_DRAWS} to {MAX_DRAWS:,} draws, not {self.n_draws}.")
 
     @classmethod
-    def of(cls, inference: Inference, n_draws: int, seed: int, n_threads: int | None) -> Sampler | None:
+    def from_options(cls, inference: Inference, n_draws: int, seed: int, n_threads: int | None) -> Sampler | None:
         """``None`` for variational inference."""
         if inference not in get_args(Inference):
             raise UsageError(f"There is no inference '{inference}'. {suggest(str(inference), get_args(Inference))}")
@@ -60,7 +60,7 @@ class Mixing:
         )
 
     @classmethod
-    def of(cls, draws: np.ndarray) -> Mixing:
+    def from_draws(cls, draws: np.ndarray) -> Mixing:
         """For ``(chains, draws, K)`` values."""
         from arviz_stats.base import array_stats
 

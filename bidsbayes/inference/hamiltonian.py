@@ -122,7 +122,7 @@ def sample_chains(density: Density, guess: Gaussian, sampler: Sampler) -> Chains
             walker.step_size = step_size
             walker.divergences = 0
         draws = run(covariance, sampler.length, thinning=thinning)
-        if (mixing := Mixing.of(draws)).mixed:
+        if (mixing := Mixing.from_draws(draws)).mixed:
             break
         covariance = refined(covariance, draws)
     return Chains(draws, mixing, sum(walker.divergences for walker in walkers), step_size)

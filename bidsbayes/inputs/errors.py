@@ -156,7 +156,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
-def naming(subject: object) -> Iterator[None]:
+def error_context(subject: object) -> Iterator[None]:
     """Start the message of any ``InputError`` raised inside with the file or run that it is about."""
     try:
         yield

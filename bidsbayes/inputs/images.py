@@ -15,7 +15,7 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 
 from bidsbayes.inputs.choices import MAX_GRID_VOXELS
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.text import require_file
 
 # An image, or the path of a NIfTI file.
@@ -27,7 +27,7 @@ _DAMAGE: tuple[Any, ...] = (ImageFileError, HeaderDataError, EOFError, OSError, 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     require_file(path)
-    with naming(path):
+    with error_context(path):
         try:
             yield
         except InputError, PermissionError:

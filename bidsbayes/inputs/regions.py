@@ -90,7 +90,8 @@ def label_names(atlas: Path) -> dict[int, str]:
     if not names_file(atlas).is_file():
         return {}
     table = read_table(names_file(atlas), required=("index", "name"))
-    labels, names = table.complete_numbers("index"), table.labels("name")
+    labels = table.complete_numbers("index")
+    names = table.labels("name")
     if (bad := labels.duplicated() | (labels % 1 != 0)).any():
         raise table.error("each index must be a whole number, and appear once. Correct it.", bad)
     return dict(zip(labels[names.notna()].astype(int), names.dropna(), strict=True))

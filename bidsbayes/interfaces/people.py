@@ -7,7 +7,7 @@ import pandas as pd
 from nipype.interfaces.base import traits
 
 from bidsbayes.analyses.cohort.results import Results
-from bidsbayes.analyses.cohort.roster import Cohort
+from bidsbayes.analyses.cohort.selector import Cohort
 from bidsbayes.derivatives.subject_maps import SavedMaps
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.interfaces.base import StepInputSpec

@@ -7,7 +7,7 @@ from nibabel import Nifti1Image
 
 from bidsbayes.geometry.labels import is_adult_mni
 from bidsbayes.geometry.parcels import check_atlas
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.regions import label_names
 from bidsbayes.io.images import read_volume
 from bidsbayes.io.names import entities_of
@@ -26,7 +26,7 @@ def read_atlas(path: Path, space: str | None) -> Atlas:
     """Read an atlas for maps in a space. As in BIDS, a ``.tsv`` of the same name may hold ``index`` and ``name``."""
     image = read_volume(path)
     require_space(path, space, "atlas")
-    with naming(path):
+    with error_context(path):
         check_atlas(image)
     return Atlas(path, image, label_names(path))
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from bidsbayes.dcm import EvokedData
-from bidsbayes.inputs.errors import InputError, UsageError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, UsageError, error_context, listing, suggest
 from bidsbayes.inputs.text import require_file
 
 _FARTHEST_MM = 15.0
@@ -29,7 +29,7 @@ def read_evoked(
         raise UsageError(f"--forward is not used with {path}, which holds its own lead field. Leave it out.")
     for file in filter(None, (path, forward)):
         require_file(file)
-    with naming(path):
+    with error_context(path):
         try:
             names, responses, times, lead_field = (
                 _from_arrays(path) if path.suffix == ".npz" else _from_mne(path, positions, forward)

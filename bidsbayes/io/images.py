@@ -18,7 +18,7 @@ def read_volume(path: Path) -> Nifti1Image:
         if np.prod(image.shape[3:]) != 1:
             raise InputError(f"this must be one volume, but its shape is {image.shape}.")
         values = np.asarray(image.dataobj, np.float32).reshape(image.shape[:3])
-    return MaskedGrid.of(image).placed(values)
+    return MaskedGrid.from_image(image).placed(values)
 
 
 def read_mask(path: Path) -> Nifti1Image:
@@ -27,7 +27,7 @@ def read_mask(path: Path) -> Nifti1Image:
         return read_volume(path)
     with open_image(path) as image:
         scan = np.nan_to_num(np.asarray(image.dataobj[..., image.shape[3] // 2], np.float32))
-    return MaskedGrid.of(image).placed(head_mask(scan).astype(np.float32))
+    return MaskedGrid.from_image(image).placed(head_mask(scan).astype(np.float32))
 
 
 def write_image(path: Path, image: Nifti1Image) -> None:

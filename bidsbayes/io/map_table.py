@@ -15,7 +15,7 @@ from nibabel.affines import apply_affine
 
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.choices import MAX_SERIES_VALUES
-from bidsbayes.inputs.errors import InputError, UsageError, naming
+from bidsbayes.inputs.errors import InputError, UsageError, error_context
 from bidsbayes.inputs.images import open_image, read_header
 from bidsbayes.inputs.tables import Table, read_table
 from bidsbayes.io.images import read_volume
@@ -87,14 +87,14 @@ def _read_series(path: Path) -> Nifti1Image:
         if np.prod(image.shape, dtype=float) > MAX_SERIES_VALUES:
             raise InputError(f"it is past the limit of {MAX_SERIES_VALUES:,} values. Split it into several files.")
         values = np.asarray(image.dataobj, np.float32).reshape((*image.shape[:3], -1), order="F")
-    return MaskedGrid.of(image).placed(values)
+    return MaskedGrid.from_image(image).placed(values)
 
 
 def _read_row(row: ListedMap, series: dict[Path, Nifti1Image]) -> Images:
     def read(path: Path, factor: float) -> Nifti1Image:
         image = read_volume(path) if row.volume is None else series.get(path) or _read_series(path)
         values = np.asarray(image.dataobj)
-        return MaskedGrid.of(image).placed(
+        return MaskedGrid.from_image(image).placed(
             np.float32(factor) * (values if row.volume is None else values[..., row.volume])
         )
 
@@ -102,8 +102,8 @@ def _read_row(row: ListedMap, series: dict[Path, Nifti1Image]) -> Images:
     if row.variance is None:
         return effect, None
     variance = read(row.variance, row.factor**2)
-    with naming(row.variance):
-        MaskedGrid.of(effect).require_same(variance.shape, variance.affine, "An effect and its variance")
+    with error_context(row.variance):
+        MaskedGrid.from_image(effect).require_same(variance.shape, variance.affine, "An effect and its variance")
         values = np.asarray(variance.dataobj)
         if np.sum(values < 0) > 0.1 * np.sum(values > 0):
             raise InputError("many of its values are negative, so it is no variance. Check the table's columns.")
@@ -169,4 +169,4 @@ def _space(table: Table, given: str | None, headers: dict[Path, Nifti1Image]) ->
 def _is_in_mni(image: Nifti1Image) -> bool:
     corners = apply_affine(image.affine, np.argwhere(np.ones((2, 2, 2))) * np.subtract(image.shape[:3], 1))
     is_usual_box = any(np.allclose(corners.min(axis=0), corner, atol=0.01) for corner in _MNI_CORNERS)
-    return is_usual_box or MaskedGrid.of(image).space_code == _NIFTI_MNI_CODE
+    return is_usual_box or MaskedGrid.from_image(image).space_code == _NIFTI_MNI_CODE

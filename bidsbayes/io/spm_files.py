@@ -21,7 +21,7 @@ from bidsbayes.dcm.runs import without_confounds
 from bidsbayes.dcm.spm.search import SpmOptions
 from bidsbayes.inference import Gaussian, kl_divergence
 from bidsbayes.inputs.choices import Conventions
-from bidsbayes.inputs.errors import InputError, listing, naming
+from bidsbayes.inputs.errors import InputError, error_context, listing
 from bidsbayes.inputs.text import require_file
 from bidsbayes.io.files import digest
 
@@ -40,7 +40,7 @@ def is_mat(path: Path) -> bool:
 def _structure(path: Path, name: str) -> Iterator[Any]:
     """A file's variable. A field that is absent or misshapen is reported as a fault of the file."""
     require_file(path)
-    with naming(path):
+    with error_context(path):
         try:
             yield loadmat(path, simplify_cells=True, spmatrix=False, variable_names=[name])[name]
         except InputError, PermissionError:

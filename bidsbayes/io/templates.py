@@ -9,7 +9,7 @@ import numpy as np
 from platformdirs import user_cache_dir
 
 from bidsbayes.anat.template import DEFAULT_SPACE, Template
-from bidsbayes.inputs.errors import InputError, MissingInputError, UsageError, listing, naming
+from bidsbayes.inputs.errors import InputError, MissingInputError, UsageError, error_context, listing
 from bidsbayes.inputs.images import open_image, read_header
 from bidsbayes.io.names import entities_of, is_in_space, template_of
 
@@ -54,7 +54,7 @@ class TemplateFiles:
                 if np.prod(image.shape[3:]) > 6:
                     raise InputError("tissue priors have at most six volumes.")
                 images.append(nib.Nifti1Image(np.asarray(image.dataobj, np.float32), image.affine))
-        with naming(listing(self.maps)):
+        with error_context(listing(self.maps)):
             return Template.from_maps(self.name, *images)
 
 

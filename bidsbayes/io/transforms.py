@@ -27,7 +27,7 @@ def write_field(path: Path, targets: Volume) -> None:
 def read_field(path: Path) -> Volume:
     """The point that each voxel of a displacement field maps to."""
     with open_image(path) as image:
-        shifts = Volume.of(image)
+        shifts = Volume.from_image(image)
     return shifts.like(shifts.points + shifts.flat * _TO_ITK)
 
 

@@ -27,7 +27,7 @@ def plot_outlines(
     The keys of ``outlines`` are their colours. A gain, such as a bias field, is drawn in colours about one.
     """
     image = nib.as_closest_canonical(image)
-    volume = Volume.of(image).values[..., 0]
+    volume = Volume.from_image(image).values[..., 0]
     sizes = voxel_sizes(image.affine)
     mask = np.asarray(nib.as_closest_canonical(brain).dataobj) > 0
     box = _box_round(mask, sizes)
@@ -35,10 +35,14 @@ def plot_outlines(
     inside = volume[mask][::7]
     if is_gain:
         reach = np.abs(inside - 1).max()
-        colours, low, high = "RdBu_r", 1 - reach, 1 + reach
+        colours = "RdBu_r"
+        low = 1 - reach
+        high = 1 + reach
     else:
-        colours, low, high = "gray", 0, 1.25 * np.percentile(inside, 99)
-    contours = {colour: Volume.of(outline) for colour, outline in outlines.items()}
+        colours = "gray"
+        low = 0
+        high = 1.25 * np.percentile(inside, 99)
+    contours = {colour: Volume.from_image(outline) for colour, outline in outlines.items()}
     spans = np.array([np.delete(values.shape * sizes, axis) for axis, _ in _CUTS])
 
     figure = Figure(figsize=(WIDTH_INCHES, WIDTH_INCHES * spans[:, 1].max() / spans[:, 0].sum()), facecolor="black")

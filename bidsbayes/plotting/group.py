@@ -75,7 +75,7 @@ def plot_selection(
     maps: Sequence[tuple[str, Nifti1Image]],
 ) -> Figure:
     """Where each model wins, above titled maps of probabilities. ``winner`` counts the models from one."""
-    grid = MaskedGrid.of(winner)
+    grid = MaskedGrid.from_image(winner)
     numbers = grid.nearest(winner)
     centres = []
     for number in range(1, len(models) + 1):

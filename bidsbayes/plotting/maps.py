@@ -42,7 +42,8 @@ def decided_row(effect: Nifti1Image, classes: np.ndarray, threshold: float, prob
     decided = (classes == VoxelClass.ACTIVATED) | (classes == VoxelClass.DEACTIVATED)
     negligible = classes == VoxelClass.NEGLIGIBLE
     highest = largest_shown(values[decided], threshold)
-    above, below = f"above {threshold:.3g}{unit} (orange)", f"below {-threshold:z.3g}{unit} (blue)"
+    above = f"above {threshold:.3g}{unit} (orange)"
+    below = f"below {-threshold:z.3g}{unit} (blue)"
     shown = f"{above}, {below} or between them (hatched)" if negligible.any() else f"{above} or {below}"
     return Row(
         f"Effect {shown}, with probability {probability:g}",

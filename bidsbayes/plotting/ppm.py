@@ -93,8 +93,10 @@ def plot_ppm(
         peaks = strongest_centres(grid, np.nan_to_num(grid.nearest(row.image)))
     elif is_saved_effect:
         path = Path(str(result))
-        row, fitted = saved_effect_row(path, negligible=negligible), read_volume(_beside(path, "classes"))
-        grid, anatomy = MaskedGrid.of(fitted, fitted), _anatomy(underlay, fitted)
+        row = saved_effect_row(path, negligible=negligible)
+        fitted = read_volume(_beside(path, "classes"))
+        grid = MaskedGrid.from_image(fitted, fitted)
+        anatomy = _anatomy(underlay, fitted)
         peaks = strongest_centres(grid, np.nan_to_num(grid.nearest(row.image)))
     else:
         ppm, event = _probabilities(result, threshold)
@@ -157,18 +159,18 @@ def _probabilities(result: RegionalMaps | AnyEffect | ImageLike, threshold: floa
         values = np.nan_to_num(np.asarray(image.dataobj, np.float32))
         if np.prod(image.shape[3:]) != 1 or values.min() < 0 or values.max() > 1:
             raise InputError("A saved PPM must be one volume of probabilities. Give the map that is named 'stat-ppm'.")
-    return MaskedGrid.of(image).placed(values.reshape(image.shape[:3])), ""
+    return MaskedGrid.from_image(image).placed(values.reshape(image.shape[:3])), ""
 
 
 def _anatomy(underlay: ImageLike | None, like: Nifti1Image) -> Nifti1Image | None:
     if underlay is not None:
         return load_image(underlay, "The underlay")
-    return bundled_map("t1") if MaskedGrid.of(like).space_code == TEMPLATE_CODE else None
+    return bundled_map("t1") if MaskedGrid.from_image(like).space_code == TEMPLATE_CODE else None
 
 
 def _brain_of(ppm: Nifti1Image, anatomy: Nifti1Image | None) -> Domain:
     """A saved PPM may be zero inside its mask too, so the anatomy says where the brain is."""
-    grid = MaskedGrid.of(ppm)
+    grid = MaskedGrid.from_image(ppm)
     if anatomy is None:
         return grid
     inside = (grid.nearest(anatomy) > 0) | (grid.nearest(ppm) > 0)

@@ -86,7 +86,8 @@ def _draw_subjects(axes: Axes, values: pd.DataFrame, groups: Sequence[str], site
         # Steps of the golden ratio spread points evenly, and the same way each time.
         scatter = (own.groupby("group").cumcount() * 0.618 + 0.5) % 1 - 0.5
         across = own["group"].map(groups.index).astype(float) - 0.35 + width * (number + 0.5 + 0.7 * scatter)
-        colour, marker = _SITE_COLOURS[number % len(_SITE_COLOURS)], _SITE_MARKERS[number % len(_SITE_MARKERS)]
+        colour = _SITE_COLOURS[number % len(_SITE_COLOURS)]
+        marker = _SITE_MARKERS[number % len(_SITE_MARKERS)]
         axes.scatter(across, own["value"], s=size, color=colour, marker=marker, alpha=0.85, linewidths=0)
     for group, own in values.groupby("group")["value"]:
         reach = stdtrit(len(own) - 1, 0.975) * own.sem() if len(own) > 1 else 0

@@ -13,8 +13,10 @@ _ACROSS = 4
 
 def _panels(count: int, unit: str) -> tuple[Figure, list[Axes]]:
     """Margins are fixed, since a layout engine would take longer than all the drawing."""
-    across, down = min(count, _ACROSS), -(-count // _ACROSS)
-    width, height = min(1.0 + 3.0 * across, WIDTH_INCHES), 0.1 + 2.2 * down
+    across = min(count, _ACROSS)
+    down = -(-count // _ACROSS)
+    width = min(1.0 + 3.0 * across, WIDTH_INCHES)
+    height = 0.1 + 2.2 * down
     figure = Figure(figsize=(width, height))
     margins = {"left": 0.75 / width, "right": 1 - 0.1 / width, "bottom": 0.5 / height, "top": 1 - 0.3 / height}
     grid = figure.add_gridspec(down, across, wspace=0.25, hspace=0.55, **margins)

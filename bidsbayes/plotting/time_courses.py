@@ -50,7 +50,7 @@ def plot_time_course(bold: ImageLike, design: Design, places: Mapping[str, Array
         check_bold_shape(image.shape)
         if image.shape[3] != len(matrix):
             raise InputError(f"The run has {image.shape[3]} scans, but the design has {len(matrix)} rows.")
-        grid = MaskedGrid.of(image)
+        grid = MaskedGrid.from_image(image)
         masks = np.array([_voxels_of(name, place, grid) for name, place in places.items()])
         used = masks.any(axis=0)
         series = masked_series(image, grid.volume(used))

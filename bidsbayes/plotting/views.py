@@ -86,7 +86,8 @@ class _Brain:
 
         inside = canonical(mask) > 0
         voxels = np.argwhere(inside)
-        self._start, self._stop = voxels.min(axis=0), voxels.max(axis=0) + 1
+        self._start = voxels.min(axis=0)
+        self._stop = voxels.max(axis=0) + 1
         self._affine = nib.as_closest_canonical(mask).affine
         self.centre = apply_affine(self._affine, (self._start + self._stop - 1) / 2)
         self._zoom = np.array(canonical(underlay).shape) // inside.shape
@@ -134,9 +135,12 @@ class _Brain:
 def _lay_out(panels: Sequence[_Panel], row: Row, *, is_glass: bool = False) -> Figure:
     """Panels share one scale, in lines of equal length, between the title and the key. Places are in inches."""
     gap = 0.06 if len(panels) > 3 else 0.25
-    caption, key, title = 0.2, 0.5, 0.28
+    caption = 0.2
+    key = 0.5
+    title = 0.28
     n_across = ceil(len(panels) / ceil(len(panels) / _PANELS_ACROSS))
-    across_mm, up_mm = sum(panel.size[0] for panel in panels[:n_across]), max(panel.size[1] for panel in panels)
+    across_mm = sum(panel.size[0] for panel in panels[:n_across])
+    up_mm = max(panel.size[1] for panel in panels)
     scale = min((_WIDTH_INCHES - gap * (n_across + 1)) / across_mm, _TALLEST_INCHES / up_mm)
     line_height = up_mm * scale + caption
     height = ceil(len(panels) / n_across) * line_height + key + title

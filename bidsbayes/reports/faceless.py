@@ -41,4 +41,4 @@ def faceless_underlay(saved: ContrastsFolder[Any], *, for_slices: bool = False) 
     else:
         brain = np.zeros(fitted.shape, bool)
     shown = np.where(np.kron(brain, zoom), values, np.kron(fitted, zoom) * _PLAIN_GREY)
-    return MaskedGrid.of(underlay).placed(shown.astype(np.uint8))
+    return MaskedGrid.from_image(underlay).placed(shown.astype(np.uint8))

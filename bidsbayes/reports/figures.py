@@ -38,7 +38,7 @@ def save_figures(report: Path, content: Mapping[str, Any], kind: FigureFormat | 
 
     With no format, figures that were saved before are drawn again in theirs, so they never show older results.
     """
-    saved = FiguresFolder.of(report)
+    saved = FiguresFolder.from_report(report)
     earlier = saved.readable_record()
     if not (kind := kind or (earlier.Format if earlier else None)):
         return

@@ -227,7 +227,8 @@ def _input_sentences(record: GroupRecord, contrasts: Sequence[MapSummary], subje
 
 def group_methods(record: GroupRecord, contrasts: Sequence[MapSummary], subjects: pd.DataFrame) -> str:
     """The paragraph for a group's record, its contrasts' sidecars and its table of subjects."""
-    n_subjects, n_sites = len(subjects), subjects["site"].nunique()
+    n_subjects = len(subjects)
+    n_sites = subjects["site"].nunique()
     data = "unsmoothed estimates and their variances" if record.HasVariances else "estimates"
     sentences = [
         f"The {data} of {n_subjects} subjects entered a multilevel model (after Woolrich et al. 2004) in bidsbayes "

@@ -23,17 +23,20 @@ def paper_figures(saved: ContrastsFolder[Any], unit: str) -> Extras:
 
 
 def _views(saved: ContrastsFolder[Any], unit: str) -> Named:
-    mask, underlay = read_volume(saved.file("mask")), faceless_underlay(saved)
-    grid = MaskedGrid.of(mask, mask)
+    mask = read_volume(saved.file("mask"))
+    underlay = faceless_underlay(saved)
+    grid = MaskedGrid.from_image(mask, mask)
     for label, summary in saved.contrasts(None).items():
         stem = f"{saved.stem}_contrast-{label}"
         if summary.Test == "t":
-            row, statistic = saved_effect_row(saved.contrast_file(label, "effect"), unit), "effect"
+            row = saved_effect_row(saved.contrast_file(label, "effect"), unit)
+            statistic = "effect"
         else:
             ppm = read_volume(saved.contrast_file(label, "ppm")).get_fdata()
             shown = Nifti1Image(np.where(ppm > summary.Probability, ppm, np.nan), mask.affine)
             title = f"Where any of the effects is present, with probability {summary.Probability:g}"
-            row, statistic = Row(title, shown, WARM, (summary.Probability, 1), quantity="Probability"), "ppm"
+            row = Row(title, shown, WARM, (summary.Probability, 1), quantity="Probability")
+            statistic = "ppm"
         values = np.nan_to_num(row.image.get_fdata()[grid.mask])
         yield f"{stem}_desc-thresholded_stat-{statistic}_statmap", grid.image(values)
         draw = partial(draw_view, row, mask, underlay, peaks=strongest_centres(grid, values))

@@ -145,7 +145,8 @@ def _places(contrast: Section, kind: str) -> str:
 
 def _add_runs(verdict: Verdict, runs: Sequence[FittedRun], where: str) -> None:
     for run in runs:
-        mean, most = run.MeanFramewiseDisplacement or 0, run.MaxFramewiseDisplacement or 0
+        mean = run.MeanFramewiseDisplacement or 0
+        most = run.MaxFramewiseDisplacement or 0
         if mean > MOST_MEAN_DISPLACEMENT_MM or most > MOST_DISPLACEMENT_MM:
             verdict.doubts.append(f"The head moved {mean:.2f} mm a scan in {run.name}, and up to {most:.1f} mm.")
         if run.CensoredScans > MOST_CENSORED_SHARE * run.Scans:
@@ -157,7 +158,8 @@ def _add_runs(verdict: Verdict, runs: Sequence[FittedRun], where: str) -> None:
             verdict.doubts.append(f"The design of {run.name} can hardly tell apart: {listing(alike, 4)}.")
     means = [run.MeanFramewiseDisplacement for run in runs if run.MeanFramewiseDisplacement is not None]
     motion = f"Mean displacement is {sum(means) / len(means):.2f} mm" if means else "Motion is not known"
-    censored, scans = sum(run.CensoredScans for run in runs), sum(run.Scans for run in runs)
+    censored = sum(run.CensoredScans for run in runs)
+    scans = sum(run.Scans for run in runs)
     verdict.facts.append(f"{motion}, and {censored:,} of {scans:,} scans were censored{where}.")
     if n_notes := len({note for run in runs for note in run.Notes}):
         verdict.facts.append(f"See {_some(n_notes, 'note')} on the runs{where}, below.")

@@ -35,12 +35,13 @@ def viewer_section(
 ) -> dict[str, Any]:
     """What the ``viewer`` macro shows: as many of these contrasts' sections as fit, in their order."""
     mask = read_volume(saved.file("mask"))
-    grid = MaskedGrid.of(mask, mask)
+    grid = MaskedGrid.from_image(mask, mask)
     # The page counts places along axes that run to the right, the front and the top.
     numbers = nib.as_closest_canonical(grid.image(np.arange(1, grid.size + 1), np.int32))
     volume = np.asarray(numbers.dataobj)
     voxels = np.argwhere(volume)
-    start, stop = voxels.min(axis=0), voxels.max(axis=0) + 1
+    start = voxels.min(axis=0)
+    stop = voxels.max(axis=0) + 1
     box = volume[tuple(map(slice, start, stop, strict=True))]
     order = box[box > 0] - 1
     affine = numbers.affine @ nib.affines.from_matvec(np.eye(3), start)
@@ -107,20 +108,25 @@ def _map(saved: ContrastsFolder[Any], label: str, summary: MapSummary, grid: Mas
         image: Nifti1Image = read_volume(saved.contrast_file(label, key))
         return np.asarray(image.dataobj)[grid.mask]
 
-    threshold, probability = summary.applied_threshold, summary.Probability
+    threshold = summary.applied_threshold
+    probability = summary.Probability
     # A contrast may have a mask of its own, inside the fit's.
     if summary.Test == "F":
-        main, extra = values("log_bayes_factor"), None
+        main = values("log_bayes_factor")
+        extra = None
         analysed = main != 0
-        ladder = Ladder.of([threshold], probability, [[values("ppm")[analysed]]])
+        ladder = Ladder.from_chances([threshold], probability, [[values("ppm")[analysed]]])
     else:
-        main, extra, classes = values("effect"), np.sqrt(values("variance")), values("classes")
+        main = values("effect")
+        extra = np.sqrt(values("variance"))
+        classes = values("classes")
         analysed = classes > 0
         path = saved.contrast_file(label, "ladder")
         ladder = load_display(path, Ladder) if saved.has(path) else _single_rung(classes[analysed], summary)
     codes = np.full((len(ladder.thresholds), grid.size), _OUTSIDE, np.uint8)
     codes[:, analysed] = ladder.codes
-    own, rung = np.abs(ladder.thresholds - threshold).argmin(), np.abs(ladder.probabilities - probability).argmin()
+    own = np.abs(ladder.thresholds - threshold).argmin()
+    rung = np.abs(ladder.probabilities - probability).argmin()
     # Two digits of a typical error, as far as 16 bits allow.
     finest = 0.1 if extra is None else np.median(extra[analysed]) / 10
     digits = int(min(np.ceil(-np.log10(finest or 1)), np.floor(np.log10(32767 / (np.abs(main).max() or 1)))))

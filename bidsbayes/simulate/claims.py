@@ -40,7 +40,7 @@ class Claims:
     called_negligible: float
 
     @classmethod
-    def of(cls, maps: ContrastMaps, truth: np.ndarray, threshold: float) -> Claims:
+    def from_maps(cls, maps: ContrastMaps, truth: np.ndarray, threshold: float) -> Claims:
         """``truth`` is ``(N,)``, at the maps' voxels."""
         images = (maps.classes(threshold), maps.ppm(threshold), maps.joint_ppm(threshold), maps.mean, maps.sd)
         classes, ppm, joint, mean, sd = (maps.grid.nearest(image) for image in images)

@@ -56,8 +56,8 @@ def simulate_head(rng: np.random.Generator, *, voxel_size: float = 1.5, deformat
     field = field.like(rng.standard_normal((*field.shape, 3))).smoothed(14)
     origins = points + deformation / field.values[4:-4, 4:-4, 4:-4].std() * field.at(points)
     shares = prior.at(origins)
-    grey = Volume.of(bundled_map("gm"))
-    matter = np.hstack([grey.at(origins), Volume.of(bundled_map("wm")).at(origins)]) / 255
+    grey = Volume.from_image(bundled_map("gm"))
+    matter = np.hstack([grey.at(origins), Volume.from_image(bundled_map("wm")).at(origins)]) / 255
     matter[origins[:, 2] < grey.affine[2, 3]] = 0
     shares[:, CSF:] *= np.clip(1 - matter.sum(axis=1, keepdims=True), 0.01, 1) / shares[:, CSF:].sum(
         axis=1, keepdims=True

@@ -195,6 +195,6 @@ def sample_maps(model: MapModel, sampler: Sampler, watched: Array) -> MapChains:
 
     for thinning in THINNINGS:
         thread_map(partial(run, thinning=thinning), range(N_CHAINS), sampler.n_threads)
-        if (mixing := Mixing.of(np.dstack([draws[..., watched], levels]))).mixed:
+        if (mixing := Mixing.from_draws(np.dstack([draws[..., watched], levels]))).mixed:
             break
     return MapChains(draws, levels, mixing)

@@ -95,7 +95,7 @@ def learn_model(
         if likelihood.null_maps is not None:
             np.divide(likelihood.null_maps, inflation, out=likelihood.null_maps)
         edges = graph.divided(tissues) if prior == "tissue" and tissues is not None else graph
-        noise = NoiseField.of(likelihood.null_maps, graph, n_threads)
+        noise = NoiseField.from_null_maps(likelihood.null_maps, graph, n_threads)
         learning = DataPrecision(graph, likelihood.precision, noise, tuning.FIELD_SHARE_WHILE_LEARNING)
         learnt = learn_adaptive(edges, likelihood, learning, redundancy, rng, n_threads)
         # Where there is activation, the noise field would claim its broad base, and lower its peak.
@@ -115,7 +115,7 @@ def _laplacian(
     likelihoods weigh most, must give it the same strength (after Hausman 1978, Econometrica 46:1251).
     """
     weighted = partial(
-        DataPrecision, graph, likelihood.precision, NoiseField.of(likelihood.null_maps, graph, n_threads)
+        DataPrecision, graph, likelihood.precision, NoiseField.from_null_maps(likelihood.null_maps, graph, n_threads)
     )
     coarse = learn_stationary(Field(graph, 1, LAPLACIAN_RIDGE, 1.0), likelihood, weighted(0.0), rng, n_threads)
     fine = learn_stationary(coarse.field, likelihood, weighted(1.0), rng, n_threads)

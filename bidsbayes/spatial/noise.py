@@ -28,7 +28,7 @@ class NoiseField:
     coupling: float = 0.0
 
     @classmethod
-    def of(cls, null_maps: np.ndarray | None, graph: Graph, n_threads: int | None = 1) -> NoiseField:
+    def from_null_maps(cls, null_maps: np.ndarray | None, graph: Graph, n_threads: int | None = 1) -> NoiseField:
         """The field whose spectrum is nearest in ratio to that of ``(S, N)`` maps, with every band counting alike."""
         if null_maps is None or graph.size < _FEWEST_VOXELS or not graph.n_dimensions:
             return cls()

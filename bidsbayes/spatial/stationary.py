@@ -54,7 +54,8 @@ def learn_stationary(
         signal = (excess + np.hypot(excess, 2 * error)) / 2
         return float(np.log(max(signal / fitted[0, 1:].mean(), 0.01)))
 
-    low, high = -np.inf, np.inf
+    low = -np.inf
+    high = np.inf
     current = float(np.log(field.strength))
     previous = None
     changes: list[float] = []

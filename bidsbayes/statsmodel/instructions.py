@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from bidsbayes.glm.observer import ideal_observer
 from bidsbayes.inputs.description import Description
-from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.errors import InputError, error_context, suggest
 from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.tables import column_key, label_of
 from bidsbayes.statsmodel.factorial import cell_name
@@ -64,7 +64,7 @@ class Instruction(Part):
         results: dict[str, Variable] = {}
         for name, output in zip(names, self.Output or names, strict=True):
             variable = space[name]
-            with naming(f"'{name}'"):
+            with error_context(f"'{name}'"):
                 results |= self.results(name, variable, f"{self.OutputPrefix}{output}{self.OutputSuffix}", space)
         for name, variable in results.items():
             space[name] = variable
@@ -444,5 +444,5 @@ def parse_instruction(content: Any) -> Any:
 def transform(instructions: Sequence[Instruction], space: Namespace) -> None:
     """Apply instructions in turn."""
     for number, instruction in enumerate(instructions, start=1):
-        with naming(f"Instruction {number} ({instruction.Name})"):
+        with error_context(f"Instruction {number} ({instruction.Name})"):
             instruction.apply(space)

@@ -8,7 +8,7 @@ import numpy as np
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.glm.estimates import Estimate
 from bidsbayes.inference.covariates import redundant_columns
-from bidsbayes.inputs.errors import InputError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, error_context, listing, suggest
 from bidsbayes.inputs.tables import column_key
 from bidsbayes.statsmodel.schema import LEVELS, Node, NodeContrast, StatsModel
 from bidsbayes.statsmodel.upper_design import SHORT_ENTITIES, combined, design_of, output_name, passes, rows_of
@@ -91,13 +91,13 @@ def subject_outputs(model: StatsModel, facts: RunFacts, only: Collection[str] | 
     ``only`` names the run contrasts to start from (default: all).
     """
     for node in model.nodes(*LEVELS[:3]):
-        with naming(f"The node '{node.Name}'"):
+        with error_context(f"The node '{node.Name}'"):
             facts.check_keys(node.GroupBy)
     of_runs = _of_runs(model, facts, only)
     made = {model.run.Name: of_runs.outputs}
     for node in model.nodes(*LEVELS[1:3]):
         groups = _grouped(_inputs_of(node, model, made, facts), node.GroupBy, facts)
-        with naming(f"The node '{node.Name}'"):
+        with error_context(f"The node '{node.Name}'"):
             made[node.Name] = [output for group in groups for output in _of_node(node, group, facts)]
     return replace(of_runs, outputs=_mapped(model, made, facts))
 
@@ -248,7 +248,7 @@ def _of_design(node: Node, group: list[Output], source: str, runs: tuple[int, ..
         raise InputError(f"its design is singular: '{name}' is a combination of the other columns.")
     outputs = []
     for contrast in node.contrasts(list(design.columns)):
-        with naming(f"for {source}, its runs cannot estimate this"):
+        with error_context(f"for {source}, its runs cannot estimate this"):
             rows = independent_rows(rows_of(contrast, list(design.columns))).tolist()
         estimate = Estimate(rows=rows, parts=tuple(one.estimate for one in group), design=design.to_numpy().tolist())
         outputs.append(_made(node, contrast, source, runs, estimate))

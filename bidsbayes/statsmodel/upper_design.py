@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.glm.estimability import independent_rows
-from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.errors import InputError, error_context, suggest
 from bidsbayes.inputs.formula import MEAN, FormulaDesign, formula_columns
 from bidsbayes.inputs.tables import column_key, same_label
 from bidsbayes.statsmodel.instructions import transform
@@ -31,7 +31,7 @@ def design_of(node: Node, known: Sequence[str], column: Callable[[str], Sequence
     columns = {}
     for name in space.expand(node.Model.X):
         found = space[name]
-        with naming(f"'{name}'"):
+        with error_context(f"'{name}'"):
             columns[name] = found.numbers()
     return pd.DataFrame(columns, space.index)
 

@@ -107,7 +107,8 @@ def init_first_level_wf(
         name="maps",
         **heavy,
     )
-    maps.inputs.label, maps.inputs.contrast = list(contrasts), list(contrasts.values())
+    maps.inputs.label = list(contrasts)
+    maps.inputs.contrast = list(contrasts.values())
 
     workflow = Workflow(name=name)
     design = add_designs(workflow, inputnode, model)

@@ -15,7 +15,9 @@ def pair():
     """A BOLD image, and the tissues that it is aligned with."""
     rng = np.random.default_rng(6)
     head = simulate_head(rng, voxel_size=4)
-    return Volume.of(head.render("bold", rng, bias=0.6)), with_remainder(head.shares.like(head.shares.flat[:, :3]))
+    return Volume.from_image(head.render("bold", rng, bias=0.6)), with_remainder(
+        head.shares.like(head.shares.flat[:, :3])
+    )
 
 
 @pytest.mark.parametrize("shift", [(20, 0, 0), (0, 20, 0), (0, 0, -20), (0, 8, 8)])

@@ -11,7 +11,7 @@ from bidsbayes.simulate.head import moving_run, simulate_head, with_rician_noise
 def test_known_motion_is_found_within_a_tenth_of_a_mm_and_a_degree():
     rng = np.random.default_rng(5)
     truth = rng.uniform(-2, 2, (5, 6)) * np.repeat([1, np.pi / 180], 3) * (np.arange(5) != 2)[:, None]
-    series, affine = moving_run(Volume.of(simulate_head(rng).render("bold", rng, noise=0)), truth)
+    series, affine = moving_run(Volume.from_image(simulate_head(rng).render("bold", rng, noise=0)), truth)
     centre = grid_points(series.shape[1:], affine).mean(axis=0, dtype=float)
     error = np.abs(motion_parameters(realign(with_rician_noise(series, 1.5, rng), affine), centre) - truth)
     assert error[:, :3].max() < 0.1 and np.degrees(error[:, 3:]).max() < 0.1
@@ -47,7 +47,9 @@ def test_interpolation_equals_scipys(seed):
 def test_a_bad_scan_is_no_reference_and_misleads_no_other():
     rng = np.random.default_rng(5)
     truth = rng.uniform(-1, 1, (5, 6)) * np.repeat([1, np.pi / 180], 3) * (np.arange(5) != 1)[:, None]
-    series, affine = moving_run(Volume.of(simulate_head(rng, voxel_size=4).render("bold", rng, noise=0)), truth, 4)
+    series, affine = moving_run(
+        Volume.from_image(simulate_head(rng, voxel_size=4).render("bold", rng, noise=0)), truth, 4
+    )
     series[2] = 0
     series[3] *= 1.5
     assert np.array_equal(typical_scan(series[1:3]), series[1])

@@ -42,7 +42,7 @@ def write_raw(root, **images):
 
 def small_run(head, rng):
     """Forty scans at 4 mm, with a response of 3% everywhere, and their events."""
-    scan = Volume.of(head.render("bold", rng, noise=0)).smoothed(1.5, 4)
+    scan = Volume.from_image(head.render("bold", rng, noise=0)).smoothed(1.5, 4)
     events = pd.DataFrame({"onset": [8, 44], "duration": 14, "trial_type": "go"})
     gain = 1 + 0.03 * make_design(events, 40, 2.0).matrix["go"].to_numpy(np.float32)
     return nib.Nifti1Image(with_rician_noise(scan.values * gain, 0.5, rng), scan.affine), events
@@ -167,7 +167,7 @@ def test_a_subject_missing_from_the_derivatives_fails_by_name(run, pristine_stud
 def test_raw_data_show_the_face_and_place_areas(run, data, tmp_path):
     raw = shutil.copytree(data / "fmri/forrest-objects", tmp_path / "raw", copy_function=shutil.copyfile)
     # At 2 mm, the T1w takes a fraction of the time.
-    t1w = Volume.of(nib.load(one(raw, "*T1w.nii.gz"))).smoothed(0.6, 2)
+    t1w = Volume.from_image(nib.load(one(raw, "*T1w.nii.gz"))).smoothed(0.6, 2)
     nib.save(nib.Nifti1Image(t1w.values[..., 0], t1w.affine), one(raw, "*T1w.nii.gz"))
     out = tmp_path / "out"
     before = digests(raw)
@@ -184,7 +184,7 @@ def test_a_run_without_a_t1w_stays_native_and_has_its_slices_timed(run, data, tm
     code, message = run(main, data / "fmri/opennft-feedback", tmp_path, "participant")
     assert code == 0 and "stay in its own space" in message
     assert json.loads(one(tmp_path, "*preproc_bold.json").read_text())["SliceTimingCorrected"]
-    t = Volume.of(nib.load(one(tmp_path, "*stat-t_statmap.nii.gz")))
+    t = Volume.from_image(nib.load(one(tmp_path, "*stat-t_statmap.nii.gz")))
     back = t.points[:, 1] < np.percentile(t.points[t.flat[:, 0] != 0, 1], 10)
     active = values(tmp_path, "*stat-ppm*.gz").ravel() > 0.99
     assert active[back].sum() > 0.3 * active.sum() > 30

@@ -73,7 +73,7 @@ def test_many_rows_do_not_deny_a_response_and_no_effect_needs_a_threshold():
 def test_a_condition_that_never_happened_shows_nothing_in_real_noise_unless_the_ppm_is_gaussian(data):
     folder, rng = data / "fmri/forrest-objects-preproc", np.random.default_rng(4)
     bold, mask = (nib.load(next(folder.rglob(f"*_{kind}.nii.gz"))).slicer[:, :, 18:30] for kind in ("bold", "mask"))
-    grid, events = MaskedGrid.of(bold, mask), pd.read_table(next(folder.rglob("*_events.tsv")))
+    grid, events = MaskedGrid.from_image(bold, mask), pd.read_table(next(folder.rglob("*_events.tsv")))
     motion = pd.read_table(next(folder.rglob("*_timeseries.tsv"))).filter(regex="^(trans|rot)_.$")
     shown = {"protected": 0, "gaussian": 0}
     for _ in range(6):
@@ -81,5 +81,5 @@ def test_a_condition_that_never_happened_shows_nothing_in_real_noise_unless_the_
         design = make_design(pd.concat([events, invented]), bold.shape[3], 2.0, confounds=motion)
         for ppm in shown:
             maps = fit_glm(bold, design.matrix, mask=grid.mask_image(), effects=design.effects, ppm=ppm).contrast("new")
-            shown[ppm] += Claims.of(maps, np.zeros(maps.grid.graph.size), 0).any_activated
+            shown[ppm] += Claims.from_maps(maps, np.zeros(maps.grid.graph.size), 0).any_activated
     assert shown["protected"] <= 1 and shown["gaussian"] >= 5

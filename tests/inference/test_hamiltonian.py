@@ -45,16 +45,16 @@ def test_a_skewed_density_and_its_integral():
 
 def test_chains_that_disagree_or_stand_still_are_refused():
     draws = np.random.default_rng(1).normal(size=(4, 500, 2))
-    Mixing.of(draws).require("it")
+    Mixing.from_draws(draws).require("it")
     for bad in (draws + np.arange(4)[:, None, None], np.cumsum(draws, axis=1), 0 * draws + np.arange(4)[:, None, None]):
         with pytest.raises(NotMixedError, match=r"of it have not mixed.*--draws"):
-            Mixing.of(bad).require("it")
+            Mixing.from_draws(bad).require("it")
 
 
 @pytest.mark.parametrize(("inference", "count"), [("MCMC!", 2000), ("mcmc", 3), ("mcmc", 10**7)])
 def test_bad_settings(inference, count):
     with pytest.raises(UsageError):
-        Sampler.of(inference, count, 0, None)
+        Sampler.from_options(inference, count, 0, None)
 
 
 def test_the_noises_gradient_is_that_of_its_likelihood():

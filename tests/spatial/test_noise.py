@@ -30,7 +30,7 @@ def test_the_precision_and_its_roots_match_dense_algebra():
 def test_a_field_is_recovered_from_its_own_draws():
     rng = np.random.default_rng(1)
     maps = np.array([prior_draw((32, 32, 32), 1, 0.5, 0.3, rng) for _ in range(8)])
-    found = NoiseField.of(maps, box(32, 32, 32).graph)
+    found = NoiseField.from_null_maps(maps, box(32, 32, 32).graph)
     assert (found.own, found.coupling) == pytest.approx((0.15, 0.3), rel=0.2)
 
 

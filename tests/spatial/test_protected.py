@@ -32,9 +32,9 @@ def test_under_every_prior_noise_shows_nothing_and_blobs_show_little_that_is_fal
     for rng in np.random.default_rng(0).spawn(8):
         truth = 7 * bounded_blobs(GRID, 2, 3.5, rng)
         likelihood = likelihood_of(0, rng)
-        null.append(asdict(Claims.of(maps_of(likelihood, prior=prior), 0 * truth, 0)))
+        null.append(asdict(Claims.from_maps(maps_of(likelihood, prior=prior), 0 * truth, 0)))
         likelihood = replace(likelihood, estimate=likelihood.estimate + truth)
-        blobs.append(asdict(Claims.of(maps_of(likelihood, prior=prior), truth, 0)))
+        blobs.append(asdict(Claims.from_maps(maps_of(likelihood, prior=prior), truth, 0)))
     assert pd.DataFrame(null)[["any_activated", "any_deactivated", "joint_false"]].sum().max() <= 1
     found = pd.DataFrame(blobs).mean()
     assert found["false"] < found["expected_false"] + 0.02 and found["joint_false"] <= 1 / 8

@@ -15,7 +15,7 @@ from bidsbayes.analyses.subject.run_plan import naming_exclusion, plan_design
 from bidsbayes.analyses.subject.study_tables import StudyTables
 from bidsbayes.analyses.subject.timing import repetition_time_of, slice_times
 from bidsbayes.inputs.contrasts import Expression
-from bidsbayes.inputs.errors import InputError, NothingSelectedError, SubjectFaults, listing, naming
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, SubjectFaults, error_context, listing
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.finder import by_subject, find_raw
 from bidsbayes.io.runs import Omission, RunFiles, Selection
@@ -159,7 +159,7 @@ def _check_runs(
         for run in pool:
             with failed.of(pool), naming_exclusion(run):
                 designs.append(plan_design(run, model, raw=True)[1])
-                with naming(run.bold):
+                with error_context(run.bold):
                     slice_times(run.metadata, read_header(run.bold))
     if designs := [design for design in designs if design.conditions]:
         tables.check_names(with_contrasts(model, tables.resolve(expressions, model, designs)), designs)

@@ -27,7 +27,7 @@ from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.bad_scans import BadScans, fill_scans, find_bad_scans
 from bidsbayes.glm.series import masked_series
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.images import open_image, read_header
 from bidsbayes.inputs.text import read_json
 from bidsbayes.io.files import file_digest, write_json, write_table
@@ -79,9 +79,9 @@ def preprocess_run(run: RunFiles, out_dir: Path, *, strict: bool = True, n_threa
         return preprocessed(run, out_dir)
 
     with open_image(run.bold) as image:
-        grid = MaskedGrid.of(image)
+        grid = MaskedGrid.from_image(image)
         series = masked_series(image, grid.mask).reshape(-1, *image.shape[:3])
-    with naming(run.bold), offering_override():
+    with error_context(run.bold), offering_override():
         bad = _mend_missing_scans(series)
         n_unsteady = realignment.count_unsteady(series)
         matrices = realignment.realign(series, grid.affine, bad=bad.scans, n_threads=n_threads)
@@ -190,7 +190,8 @@ def _coregistration_keys(placed: Coregistration) -> dict[str, Any]:
 
 def _correct_timing(series: np.ndarray, metadata: Mapping[str, Any], image: Nifti1Image) -> dict[str, Any]:
     """Shift the slices in place, if their times are known. Returns the start of the new sidecar."""
-    timing, slices = run_timing(metadata, image), slice_times(metadata, image)
+    timing = run_timing(metadata, image)
+    slices = slice_times(metadata, image)
     sidecar = {key: metadata[key] for key in _KEPT_METADATA if key in metadata}
     sidecar |= {"RepetitionTime": timing.repetition_time, "SliceTimingCorrected": slices is not None}
     if slices is None:
@@ -208,10 +209,11 @@ def _place_in_template(
     maps = [read_volume(head[name]) for name in TISSUES]
     tissues = with_remainder(Volume(np.stack([image.dataobj for image in maps], axis=3), maps[0].affine))
     placed = coregister(mean, tissues)
-    sources, spacing = read_field(head["to_template"]), max(1.0, round(2 * voxel_sizes(mean.affine).min()) / 2)
+    sources = read_field(head["to_template"])
+    spacing = max(1.0, round(2 * voxel_sizes(mean.affine).min()) / 2)
     shape, affine = brain_grid(sources, spacing)
     points = sources.at(grid_points(shape, affine))
-    inside = Volume.of(read_volume(head["mask"])).smoothed(spacing / 2, 2).at(points)[:, 0] > 0.25
+    inside = Volume.from_image(read_volume(head["mask"])).smoothed(spacing / 2, 2).at(points)[:, 0] > 0.25
     shares = tissues.smoothed(spacing / 2).at(points[inside])[:, : len(TISSUES)]
     grid = MaskedGrid(inside.reshape(shape), affine, TEMPLATE_CODE)
     return grid, transformed(np.linalg.inv(placed.matrix), points[inside]), shares, placed

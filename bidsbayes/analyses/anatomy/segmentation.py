@@ -23,7 +23,7 @@ from bidsbayes.derivatives.output_folder import check_output_folder, describe_ou
 from bidsbayes.derivatives.records import AnatomyRecord
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.geometry import MaskedGrid
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import digest, file_digest, write_json, write_table
 from bidsbayes.io.images import read_volume, write_image
@@ -121,7 +121,7 @@ def segment_files(
         return
     images = [read_volume(path) for path in (plan.t1w, plan.t2w) if path]
     template = plan.template.load()
-    with naming(plan.t1w), offering_override():
+    with error_context(plan.t1w), offering_override():
         found = segment(*images, template=template, strict=strict, n_threads=n_threads)
 
     files = saved.files(template.name)
@@ -149,7 +149,7 @@ def segment_files(
             strict=True,
         )
         white = (template.prior.values[..., WM] > 0.5).astype("uint8")
-        results["prior_WM"] = MaskedGrid.of(results["template_WM"]).placed(white)
+        results["prior_WM"] = MaskedGrid.from_image(results["template_WM"]).placed(white)
         thread_map(
             lambda pair: write_image(*pair), [(stage(files[name]), results[name]) for name in results], n_threads
         )

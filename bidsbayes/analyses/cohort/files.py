@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bidsbayes.analyses.cohort.roster import Cohort
+from bidsbayes.analyses.cohort.selector import Cohort
 from bidsbayes.derivatives.folders import CohortFolder
 from bidsbayes.derivatives.group_records import Scale
 from bidsbayes.derivatives.store import Stage

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bidsbayes.analyses.cohort.roster import Cohort, LeftOut, Person, Roster
+from bidsbayes.analyses.cohort.selector import Cohort, CohortSelector, LeftOut, Person
 from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.derivatives.subject_maps import SavedMaps
 from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, suggest
@@ -34,39 +34,42 @@ _MOST_STALE_SHOWN = 10
 
 
 def selected_results(
-    roster: Roster, selection: Selection, found: Mapping[str, Sequence[SavedMaps]], studies: Mapping[str, Study]
+    selector: CohortSelector,
+    selection: Selection,
+    found: Mapping[str, Sequence[SavedMaps]],
+    studies: Mapping[str, Study],
 ) -> list[Results]:
-    """The results that the filters allow, for each task and model. The roster learns who has left."""
+    """The results that the filters allow, for each task and model. The selector learns who has left."""
     results = [(Person(name, saved.entities["sub"]), saved) for name in found for saved in found[name]]
     if not results:
         raise NothingSelectedError(
-            f"There are no subjects' results in {listing(roster.folders.values())}. Run the participant level into "
+            f"There are no subjects' results in {listing(selector.folders.values())}. Run the participant level into "
             "this output folder first, or give --derivatives with files like *_contrast-*_stat-effect_statmap.nii.gz."
         )
-    _check_rules(roster, results)
+    _check_rules(selector, results)
     departed = {Person(name, label) for name, study in studies.items() for label in study.departed(found[name])}
-    roster.departed = {person for person in departed if roster.selects(person)}
+    selector.departed = {person for person in departed if selector.selects(person)}
     present = _with_omissions([(person, saved) for person, saved in results if person not in departed])
     filtered = _filtered(present, selection)
     tasks: dict[tuple[str | None, ...], list[tuple[Person, SavedMaps]]] = {}
     reasons = dict.fromkeys((person for person, _ in present), "the filters pass none of its results")
     for person, saved in filtered:
-        if roster.selects(person, saved.entities):
+        if selector.selects(person, saved.entities):
             tasks.setdefault((saved.entities.get("task"), saved.entities.get("model")), []).append((person, saved))
-        elif reason := roster.reason_to_pass_over(saved.entities):
+        elif reason := selector.reason_to_pass_over(saved.entities):
             reasons[person] = reason
     selected = {person for own in tasks.values() for person, _ in own}
-    roster.passed_over = {person: reason for person, reason in reasons.items() if person not in selected}
+    selector.passed_over = {person: reason for person, reason in reasons.items() if person not in selected}
     return list(tasks.values())
 
 
-def _check_rules(roster: Roster, results: Results) -> None:
+def _check_rules(selector: CohortSelector, results: Results) -> None:
     for person, saved in results:
         never_fitted = [run.Entities for run in saved.record.LeftOut] if saved.record else []
-        # The roster notes each exclusion that matches something.
+        # The selector notes each exclusion that matches something.
         for run in (*(run.entities for run in saved.runs), *never_fitted):
-            roster.excludes(person, run)
-    roster.check_rules(list(dict.fromkeys(person for person, _ in results)))
+            selector.excludes(person, run)
+    selector.check_rules(list(dict.fromkeys(person for person, _ in results)))
 
 
 def _with_omissions(results: Results) -> Results:
@@ -125,11 +128,11 @@ def _marking_filtered(saved: SavedMaps, selection: Selection) -> SavedMaps:
     return replace(saved, runs=runs)
 
 
-def check_current(roster: Roster, results: Results, studies: Mapping[str, Study]) -> None:
+def check_current(selector: CohortSelector, results: Results, studies: Mapping[str, Study]) -> None:
     """Refuse results whose study has changed since they were made."""
     stale: dict[Person, list[str]] = {}
     for person, saved in results:
-        changes = studies[person.dataset].changes(saved, partial(roster.excludes, person))
+        changes = studies[person.dataset].changes(saved, partial(selector.excludes, person))
         if changes:
             stale.setdefault(person, []).extend(changes)
     refuse_stale(stale)
@@ -194,9 +197,9 @@ def _check_template(results: Results) -> None:
             raise InputError(f"{person} is in its own space, not in a template. Fit the subjects with --space.")
 
 
-def kept_runs(roster: Roster, person: Person, saved: SavedMaps, left_out: list[LeftOut]) -> list[int]:
+def kept_runs(selector: CohortSelector, person: Person, saved: SavedMaps, left_out: list[LeftOut]) -> list[int]:
     """The runs that no rule excludes. The others join ``left_out``, as do those that were never fitted."""
-    reasons = [roster.reason_against(person, run) for run in saved.runs]
+    reasons = [selector.reason_against(person, run) for run in saved.runs]
     omitted = [(run.entities, reason) for run, reason in zip(saved.runs, reasons, strict=True) if reason]
     for entities, reason in (*omitted, *saved.left_out):
         part = {key: value for key, value in entities.items() if key in ("ses", "task", *POOLED_ENTITIES)}
@@ -215,20 +218,20 @@ def in_cohort(results: Results, cohort: Cohort) -> Results:
 
 
 def whole_results(
-    roster: Roster, results: Results, *, mean: bool = False
+    selector: CohortSelector, results: Results, *, mean: bool = False
 ) -> tuple[Cohort, dict[Person, list[SavedMaps]]]:
     """The cohort, and each person's results, for results that cannot be split into their runs."""
     left_out: list[LeftOut] = []
     people: dict[Person, list[SavedMaps]] = {}
     for person, saved in results:
-        kept = kept_runs(roster, person, saved, left_out)
+        kept = kept_runs(selector, person, saved, left_out)
         if len(kept) == len(saved.runs):
             people.setdefault(person, []).append(saved)
         elif kept:
             left_out.append((person, "all", "its result holds a run that is left out"))
     _check_one_version([(person, saved) for person, own in people.items() for saved in own])
     visits = {person: [saved.entities.get("ses", "") for saved in own] for person, own in people.items()}
-    return roster.cohorts(visits, left_out, mean=mean)[""], people
+    return selector.cohorts(visits, left_out, mean=mean)[""], people
 
 
 def log_left_out(cohorts: Iterable[Cohort]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bidsbayes.analyses.cohort.results import Results
-from bidsbayes.analyses.cohort.roster import Person, TooFewError
+from bidsbayes.analyses.cohort.selector import Person, TooFewError
 from bidsbayes.inputs.errors import InputError, UsageError, without_paths
 from bidsbayes.io.names import stem_of
 

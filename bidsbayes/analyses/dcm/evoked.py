@@ -8,7 +8,7 @@ from bidsbayes.dcm import DcmFit, EvokedData, Network
 from bidsbayes.dcm.families.evoked.fitting import fit_evoked_together
 from bidsbayes.dcm.model_space import models_of
 from bidsbayes.inputs.dcm_file import read_model_file
-from bidsbayes.inputs.errors import naming
+from bidsbayes.inputs.errors import error_context
 from bidsbayes.io.evoked import read_evoked
 
 
@@ -19,7 +19,7 @@ def fit_evoked_file(
     space = read_model_file(model_file)
     models = list(models_of(space, model_file).values())
     data = read_evoked(evoked, [region.sphere for region in space.regions.values()], space.conditions, forward)
-    with naming(evoked):
+    with error_context(evoked):
         return fit_evoked_models(models, data, window=space.window, onset=space.onset, seed=seed, n_threads=n_threads)
 
 

@@ -46,11 +46,13 @@ def read_runs(
         sidecars: list[dict[str, Any]] = [{} for _ in series]
     else:
         series = [_read_series(path, regions) for path in timeseries]
-        nuisance, sessions = [pd.DataFrame(index=run.index) for run in series], list(range(1, len(series) + 1))
+        nuisance = [pd.DataFrame(index=run.index) for run in series]
+        sessions = list(range(1, len(series) + 1))
         sidecars = [_read_sidecar(sidecar_of(path)) for path in timeseries]
     inputs: list[Any] = [None] * len(series)
     if len(events) == 1 and spm_files.is_mat(events[0]):
-        (inputs, tr), events = spm_files.read_inputs(events[0], sessions), []
+        (inputs, tr) = spm_files.read_inputs(events[0], sessions)
+        events = []
         sidecars = [{"tr": tr} | sidecar for sidecar in sidecars]
     for kind, paths in (("events", events), ("confounds", confounds)):
         if paths and len(paths) != len(series):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.analyses.cohort.results import Results, check_alike, refuse_stale, whole_results
-from bidsbayes.analyses.cohort.roster import Cohort, Person, Roster
+from bidsbayes.analyses.cohort.selector import Cohort, CohortSelector, Person
 from bidsbayes.analyses.dcm.plan import recorded_space, region_images
 from bidsbayes.dcm import DcmFit
 from bidsbayes.dcm.fit import comparable
@@ -20,7 +20,7 @@ from bidsbayes.derivatives.store import EDITED
 from bidsbayes.derivatives.subject_maps import SavedMaps, SavedRun
 from bidsbayes.inputs.choices import Conventions
 from bidsbayes.inputs.dcm_file import ModelFile
-from bidsbayes.inputs.errors import InputError, MissingInputError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, MissingInputError, error_context, listing, suggest
 from bidsbayes.inputs.model import DatasetSettings
 from bidsbayes.inputs.tables import column_key, read_table
 from bidsbayes.io.dcm_fits import load_fits
@@ -72,7 +72,7 @@ class DcmGroupPlan:
             require_model(self.model, names)
         first = next(iter(people.values()))[0]
         for person, sessions in people.items():
-            with naming(person):
+            with error_context(person):
                 for fits in sessions:
                     _check_like(fits, first, names)
         return list(people.values())
@@ -103,15 +103,15 @@ def _kind(fit: DcmFit) -> tuple[Any, ...]:
     return set(fit.free_parameters), fit.kind, fit.conventions
 
 
-def plan_dcm_group(roster: Roster, results: Results, **options: Any) -> DcmGroupPlan:
+def plan_dcm_group(selector: CohortSelector, results: Results, **options: Any) -> DcmGroupPlan:
     """Choose the people. ``options`` are fields of ``DcmGroupPlan``."""
-    cohort, people = whole_results(roster, results)
-    expressions = roster.settings.group_contrasts
+    cohort, people = whole_results(selector, results)
+    expressions = selector.settings.group_contrasts
     named = cohort.design.contrasts(expressions) if expressions else {}
     return DcmGroupPlan(
         cohort,
         [(person, saved) for person in cohort.people for saved in people[person]],
-        settings=roster.settings,
+        settings=selector.settings,
         contrasts={name: named[name] for name in expressions},
         **options,
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bidsbayes.analyses.cohort.results import Results, log_left_out, refuse_stale, selected_results
-from bidsbayes.analyses.cohort.roster import Roster
+from bidsbayes.analyses.cohort.selector import CohortSelector
 from bidsbayes.analyses.cohort.study import Study
 from bidsbayes.analyses.configuration import Acquisition, DcmFitConfiguration, DcmGroupConfiguration
 from bidsbayes.analyses.dcm.evoked import fit_evoked_file
@@ -22,7 +22,7 @@ from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import DcmFolder, LooseDcmFolder, LooseDcmGroupFolder
 from bidsbayes.derivatives.group_records import LooseDcmRecord
 from bidsbayes.inputs.dcm_file import read_model_file
-from bidsbayes.inputs.errors import UsageError, listing, naming
+from bidsbayes.inputs.errors import UsageError, error_context, listing
 from bidsbayes.inputs.text import require_file
 from bidsbayes.io.files import file_digest
 from bidsbayes.io.names import entities_of
@@ -91,7 +91,7 @@ def _fit_fmri(configuration: DcmFitConfiguration) -> list[DcmFit]:
         problems = [(model, data) for model in models.values()]
 
     logger.info(f"Models to fit: {len(problems)}.")
-    with naming(listing([*series, *configuration.events] or configuration.models)):
+    with error_context(listing([*series, *configuration.events] or configuration.models)):
         return fit_models(
             problems,
             conventions=configuration.conventions,
@@ -124,16 +124,16 @@ def run_dcm_group(configuration: DcmGroupConfiguration) -> Path:
     if configuration.participants:
         require_file(configuration.participants)
     model = group_flag_model(group_settings(configuration))
-    roster = Roster(configuration.participants or out_dir, {"": out_dir}, model, model.Nodes[0])
+    selector = CohortSelector(configuration.participants or out_dir, {"": out_dir}, model, model.Nodes[0])
     if configuration.is_of_evidence:
         evidence, found = read_evidence(configuration.fits[0])
     else:
         found = loose_fits(configuration.fits)
-    results, *others = selected_results(roster, Selection(), {"": found}, {})
+    results, *others = selected_results(selector, Selection(), {"": found}, {})
     if others:
         raise UsageError("These fits are of several tasks. Give those of one.")
     plan = plan_dcm_group(
-        roster,
+        selector,
         results,
         families={name: [part.strip() for part in text.split(",")] for name, text in configuration.family.items()},
         model=configuration.peb_model,

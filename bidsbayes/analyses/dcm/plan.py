@@ -12,7 +12,7 @@ from bidsbayes.dcm.inputs import conditions_of, require_conditions
 from bidsbayes.dcm.model_space import models_of
 from bidsbayes.derivatives.records import without_folders
 from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
-from bidsbayes.inputs.errors import InputError, naming, suggest
+from bidsbayes.inputs.errors import InputError, error_context, suggest
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.files import file_digest
 from bidsbayes.io.names import NATIVE, entities_of, file_labels
@@ -71,7 +71,7 @@ class DcmPlan:
 
     def check_conditions(self, available: list[str]) -> None:
         """Refuse models that need other conditions than these."""
-        with naming(self.file):
+        with error_context(self.file):
             for model in self.models:
                 require_conditions(model, available)
 
@@ -112,8 +112,8 @@ class DcmPlan:
         echoes = run.metadata.get("EchoTime")
         if echo_time is None and isinstance(echoes, list):
             times = [sidecar_number(time, "EchoTime", run.bold) for time in echoes]
-            with naming(run.bold):
+            with error_context(run.bold):
                 echo_time = combined_echo_time(times, field_strength)
-        with naming(run.bold):
+        with error_context(run.bold):
             Scanner.checked(echo_time, field_strength)
         return echo_time, field_strength

@@ -16,7 +16,7 @@ from bidsbayes.glm.bad_scans import BadScans, with_censoring
 from bidsbayes.glm.basis import DERIVATIVES
 from bidsbayes.inputs.choices import BadScanRule
 from bidsbayes.inputs.dcm_file import Region
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import read_mask, read_volume
@@ -79,7 +79,7 @@ def extract_regions(
     grid = MaskedGrid(np.all([mask.get_fdata() > 0 for mask in masks], axis=0), masks[0].affine)
     members = {}
     for name, region in dcm.space.regions.items():
-        with naming(f"The region '{name}' of {dcm.file.name} is empty"):
+        with error_context(f"The region '{name}' of {dcm.file.name} is empty"):
             members[name] = region_voxels(region, grid, dcm.file.parent, contrasts)
     overlap = np.sum(list(members.values()), axis=0)
     grid, members = grid.restricted(overlap > 0), {name: inside[overlap > 0] for name, inside in members.items()}

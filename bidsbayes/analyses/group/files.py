@@ -17,7 +17,7 @@ from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import VoxelClass
 from bidsbayes.group import GroupFit, GroupMaps
 from bidsbayes.inputs.contrasts import ContrastLike
-from bidsbayes.inputs.errors import naming
+from bidsbayes.inputs.errors import error_context
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.atlases import Atlas
 from bidsbayes.io.files import write_table
@@ -47,7 +47,7 @@ def write_regional(
 
     Its table of regions also has each one's unshrunk mean, from the contrast's ``maps``.
     """
-    with naming(atlas.file):
+    with error_context(atlas.file):
         found = fit.regional(weights, atlas.image, atlas.names, n_draws=settings.draws)
     found.chains.mixing.require(f"the regional model of '{name}'")
     threshold = settings.effect_threshold

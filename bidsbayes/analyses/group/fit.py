@@ -38,7 +38,7 @@ from bidsbayes.group.stack import Pair, Stack, on_grid, stack_maps
 from bidsbayes.group.units import unlike_units
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import NO_MASK, DatasetSettings
 from bidsbayes.inputs.tables import column_key
@@ -66,7 +66,7 @@ def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
             images = [
                 (read_volume(effect), read_volume(variance) if variance else None) for effect, variance in visit.files
             ]
-            with naming(visit.files[0][0]):
+            with error_context(visit.files[0][0]):
                 parts = [on_grid(grid, *pair) for pair in images]
         effect, variance = parts[0]
         if len(parts) > 1:
@@ -81,7 +81,7 @@ def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
 
 def settings_of(plan: GroupPlan) -> DatasetSettings:
     """Other programs' maps have no known unit, so by default no size of effect is assumed to matter."""
-    settings = plan.roster.settings.model_copy(update=plan.changes)
+    settings = plan.selector.settings.model_copy(update=plan.changes)
     known = plan.ours or "effect_threshold" in settings.model_fields_set
     return settings if known else settings.model_copy(update={"effect_threshold": 0.0})
 
@@ -114,7 +114,7 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
         prior=settings.prior,
         ppm=settings.ppm,
         robust=not settings.keep_outliers,
-        sampler=Sampler.of(settings.inference, settings.draws, settings.random_seed, n_threads),
+        sampler=Sampler.from_options(settings.inference, settings.draws, settings.random_seed, n_threads),
         seed=settings.random_seed,
         n_threads=n_threads,
     )
@@ -126,7 +126,7 @@ def _on_grid(grid: MaskedGrid, read: Callable[[], tuple[Nifti1Image, Nifti1Image
 
 def _check_units(plan: GroupPlan, stack: Stack) -> None:
     """Other programs scale their maps in their own ways. Only a table has the means to mend that, so only it stops."""
-    if "effect" in map(column_key, plan.roster.settings.trust_column):
+    if "effect" in map(column_key, plan.selector.settings.trust_column):
         return
     fault = unlike_units(stack, [*map(str, plan.cohort.people)])
     if fault and plan.table:
@@ -194,7 +194,7 @@ def _subjects_table(plan: GroupPlan, fit: GroupFit) -> pd.DataFrame:
 
 def _record(plan: GroupPlan, fit: GroupFit, subjects: pd.DataFrame, labels: Mapping[str, str]) -> GroupRecord:
     settings = settings_of(plan)
-    node = plan.roster.node.model_dump(mode="json", exclude_unset=True)
+    node = plan.selector.node.model_dump(mode="json", exclude_unset=True)
     n_subjects, n_columns = plan.design.matrix.shape
     return GroupRecord(
         Fingerprint=Fingerprint.from_contents(subjects.to_csv(), without_folders([settings.model_dump(), node])),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsbayes.analyses.cohort.results import Results, check_current, log_left_out, refuse_stale, selected_results
-from bidsbayes.analyses.cohort.roster import Roster
+from bidsbayes.analyses.cohort.selector import CohortSelector
 from bidsbayes.analyses.cohort.shortfalls import plan_tasks
 from bidsbayes.analyses.cohort.study import Study, model_changes
 from bidsbayes.analyses.configuration import GroupConfiguration, Resources, flag_of
@@ -113,15 +113,17 @@ class GroupLevel:
             for model in self.models:
                 save_model(self.out_dir, model, self.configuration.model)
 
-    def _roster(self, model: StatsModel, node: Node) -> Roster:
-        return Roster(self.configuration.bids_dir, self.folders, model, node, self.configuration.participant_label)
+    def _selector(self, model: StatsModel, node: Node) -> CohortSelector:
+        return CohortSelector(
+            self.configuration.bids_dir, self.folders, model, node, self.configuration.participant_label
+        )
 
-    def _tasks(self, roster: Roster, found: Found) -> list[Results]:
-        return selected_results(roster, self._selection, found, self._studies)
+    def _tasks(self, selector: CohortSelector, found: Found) -> list[Results]:
+        return selected_results(selector, self._selection, found, self._studies)
 
-    def _check_current(self, roster: Roster, analyses: Sequence[Analysis]) -> None:
+    def _check_current(self, selector: CohortSelector, analyses: Sequence[Analysis]) -> None:
         used = {(person, id(saved)): (person, saved) for analysis in analyses for person, saved in analysis.results}
-        check_current(roster, list(used.values()), self._studies)
+        check_current(selector, list(used.values()), self._studies)
 
     def _map_plans(self) -> list[Analysis]:
         configuration = self.configuration
@@ -135,7 +137,7 @@ class GroupLevel:
             ]
             if not tabled:
                 raise UsageError(f"The model '{self.models[0].Name}' has no Dataset node. Add one.")
-            configuration.check_draws(plan.roster.settings for plan in tabled)
+            configuration.check_draws(plan.selector.settings for plan in tabled)
             return [*tabled]
         maps = {name: find_maps(folder) for name, folder in self.folders.items()}
         evidence = {name: find_evidence(folder) for name, folder in self.folders.items()}
@@ -161,7 +163,7 @@ class GroupLevel:
             )
         if not plans:
             configuration.refuse(_OF_EFFECTS, "where models are only compared")
-        configuration.check_draws(plan.roster.settings for plan in plans)
+        configuration.check_draws(plan.selector.settings for plan in plans)
         return [*selections, *plans]
 
     def _selection_plans(self, evidence: Found) -> list[SelectionPlan]:
@@ -172,23 +174,23 @@ class GroupLevel:
         everyone = group_flag_model(group_settings(self.configuration)).model_copy(
             update={"Input": self.models[0].Input}
         )
-        roster = self._roster(everyone, everyone.Nodes[0])
+        selector = self._selector(everyone, everyone.Nodes[0])
         wanted = self.models if self.configuration.model else []
-        plans = plan_tasks(self._tasks(roster, evidence), partial(plan_selection, roster, wanted=wanted))
-        self._check_current(roster, plans)
+        plans = plan_tasks(self._tasks(selector, evidence), partial(plan_selection, selector, wanted=wanted))
+        self._check_current(selector, plans)
         return plans
 
     def _node_plans(self, model: StatsModel, node: Node, maps: Found, label: str) -> list[GroupPlan]:
-        roster = self._roster(model, node)
-        settings = roster.settings
+        selector = self._selector(model, node)
+        settings = selector.settings
         if settings.prior == "tissue":
             raise UsageError("The tissue prior is for single subjects. Use another at the group level.")
-        tasks = self._tasks(roster, maps)
+        tasks = self._tasks(selector, maps)
         if model.nodes("Run"):
             own = [results for results in tasks if results[0][1].entities.get("model") == label]
             tasks = own or [results for results in tasks if "model" not in results[0][1].entities]
-        plans = plan_groups(model, roster, tasks, named=settings.group_formula is None)
-        self._check_current(roster, plans)
+        plans = plan_groups(model, selector, tasks, named=settings.group_formula is None)
+        self._check_current(selector, plans)
         changes = {person: model_changes(model, saved) for plan in plans for person, saved in plan.results}
         refuse_stale({person: found for person, found in changes.items() if found})
         return [self._completed(plan) for plan in plans]
@@ -200,7 +202,7 @@ class GroupLevel:
         changes = earlier.Changes if earlier and earlier.Arguments == command else {}
         if changes:
             logger.info(f"Note: '{plan.name}' keeps what bidsbayes-ppm gave it: {listing(map(flag_of, changes))}.")
-        needs_mask = not (plan.ours or plan.roster.settings.mask or changes.get("mask"))
+        needs_mask = not (plan.ours or plan.selector.settings.mask or changes.get("mask"))
         mask = default_mask(self.folders.values(), plan.entities) if needs_mask else None
         return with_changes(replace(plan, command=command, default_mask=mask, table=self.table), changes)
 
@@ -213,11 +215,11 @@ class GroupLevel:
             raise NothingSelectedError(
                 f"No subject has fits of {model_file.name}. Run the participant level with --dcm first."
             )
-        roster = self._roster(self.models[0], self.models[0].Nodes[0])
+        selector = self._selector(self.models[0], self.models[0].Nodes[0])
 
         def plan_task(results: Results) -> Analysis:
             plan = plan_dcm_group(
-                roster,
+                selector,
                 results,
                 entities={"task": results[0][1].entities.get("task", ""), "dcm": label},
                 families=space.families,
@@ -227,8 +229,8 @@ class GroupLevel:
             check_model_file(plan, space, model_file)
             return plan
 
-        plans = plan_tasks(self._tasks(roster, found), plan_task)
-        self._check_current(roster, plans)
+        plans = plan_tasks(self._tasks(selector, found), plan_task)
+        self._check_current(selector, plans)
         return plans
 
 
@@ -245,7 +247,8 @@ def with_changes(plan: GroupPlan, changes: Mapping[str, Any]) -> GroupPlan:
         by_name = {text.partition("=")[0]: text for text in (*settings_of(plan).roi, *changes["roi"])}
         changes["roi"] = tuple(by_name.values())
     plan = replace(plan, changes={**plan.changes, **changes})
-    settings, space = settings_of(plan), plan.entities.get("space")
+    settings = settings_of(plan)
+    space = plan.entities.get("space")
     check_regions(settings, space)
     return replace(plan, atlas=read_atlas(Path(settings.atlas), space) if settings.atlas else None)
 

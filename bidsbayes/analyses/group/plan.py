@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from bidsbayes.analyses.cohort.results import Results, check_alike, in_cohort, kept_runs
-from bidsbayes.analyses.cohort.roster import FEWEST_PEOPLE, Cohort, LeftOut, Person, Roster, TooFewError
+from bidsbayes.analyses.cohort.selector import FEWEST_PEOPLE, Cohort, CohortSelector, LeftOut, Person, TooFewError
 from bidsbayes.analyses.cohort.shortfalls import Shortfalls, task_name
 from bidsbayes.analyses.group.f_contrasts import first_level_f_contrasts, group_contrasts
 from bidsbayes.analyses.subject.contrasts import named_weights
 from bidsbayes.glm.estimability import independent_rows
 from bidsbayes.group.design import SiteDesign
-from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, error_context, listing, suggest
 from bidsbayes.io.atlases import Atlas
 from bidsbayes.io.map_table import MapTable
 from bidsbayes.io.names import file_labels, run_name, stem_of
@@ -57,7 +57,7 @@ class GroupPlan:
 
     entities: dict[str, str]
     name: str
-    roster: Roster
+    selector: CohortSelector
     cohort: Cohort
     design: SiteDesign
     visits: list[list[Visit]]
@@ -84,19 +84,21 @@ class GroupPlan:
         return f"{stem_of(self.entities)}: {sizes}; contrasts: {listing(self.contrasts)}"
 
 
-def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, named: bool) -> list[GroupPlan]:
-    """The analyses of the roster's node, for each task. If ``named``, their entities hold the node's name."""
-    _check_chosen(roster, tasks)
-    _check_tasks_apart(model, roster, tasks)
-    marks = {"node": file_labels([one.Name for one in model.Nodes])[roster.node.Name]} if named else {}
+def plan_groups(
+    model: StatsModel, selector: CohortSelector, tasks: Sequence[Results], *, named: bool
+) -> list[GroupPlan]:
+    """The analyses of the selector's node, for each task. If ``named``, their entities hold the node's name."""
+    _check_chosen(selector, tasks)
+    _check_tasks_apart(model, selector, tasks)
+    marks = {"node": file_labels([one.Name for one in model.Nodes])[selector.node.Name]} if named else {}
     conditions = _conditions(tasks)
     shortfalls = Shortfalls()
     plans: list[GroupPlan] = []
     for results in tasks:
         with shortfalls.of(task_name(results), (person for person, _ in results)):
-            plans += _plan_task(model, roster, results, conditions, marks, shortfalls)
-    for name, expression in roster.settings.inputs.items():
-        if not roster.node.combines(list(roster.settings.inputs)) and all(plan.input != name for plan in plans):
+            plans += _plan_task(model, selector, results, conditions, marks, shortfalls)
+    for name, expression in selector.settings.inputs.items():
+        if not selector.node.combines(list(selector.settings.inputs)) and all(plan.input != name for plan in plans):
             shortfalls.raise_any(_part_of("", name))
             if not plans:
                 shortfalls.raise_any()
@@ -104,7 +106,7 @@ def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, 
                 f"No task has all conditions of the contrast '{name}'. Give --contrast '{name}={expression}' to the "
                 f"participant level, which fits those tasks together, and then --contrast '{name}' here."
             )
-    for name in roster.settings.f_inputs:
+    for name in selector.settings.f_inputs:
         if all(plan.input != name for plan in plans):
             shortfalls.raise_any(_part_of("", name))
             known = dict.fromkeys(one for results in tasks for _, saved in results for one in saved.f_contrasts)
@@ -112,10 +114,10 @@ def plan_groups(model: StatsModel, roster: Roster, tasks: Sequence[Results], *, 
                 f"No subject has the F contrast '{name}', or all of its conditions. {suggest(name, known)}"
             )
     plans = shortfalls.settle(plans)
-    _check_edge(model, roster, [pair for results in tasks for pair in results])
+    _check_edge(model, selector, [pair for results in tasks for pair in results])
     if not plans:
         raise NothingSelectedError(
-            f"No result reaches the node '{roster.node.Name}'. Check the model's Input, and the edge's Filter."
+            f"No result reaches the node '{selector.node.Name}'. Check the model's Input, and the edge's Filter."
         )
     return plans
 
@@ -128,29 +130,29 @@ def _part_of(task: str, contrast: str) -> str:
     return f"{task}, contrast {contrast}".removeprefix("all, ") if task else f"contrast {contrast}"
 
 
-def _check_chosen(roster: Roster, tasks: Sequence[Results]) -> None:
+def _check_chosen(selector: CohortSelector, tasks: Sequence[Results]) -> None:
     known = dict.fromkeys(name for results in tasks for _, saved in results for name in saved.maps)
-    for name, expression in roster.settings.inputs.items():
+    for name, expression in selector.settings.inputs.items():
         if name not in known and not (expression and _conditions(tasks)):
             raise NothingSelectedError(f"No subject has the contrast '{name}'. {suggest(name, known)}")
         if expression and _conditions(tasks):
             named_weights(expression, _conditions(tasks))
 
 
-def _check_tasks_apart(model: StatsModel, roster: Roster, tasks: Sequence[Results]) -> None:
+def _check_tasks_apart(model: StatsModel, selector: CohortSelector, tasks: Sequence[Results]) -> None:
     """Each task has its own analyses, so refuse a node that says to pool a contrast over tasks."""
-    if roster.settings.group_formula is not None or "task" in roster.node.GroupBy or len(tasks) < 2:
+    if selector.settings.group_formula is not None or "task" in selector.node.GroupBy or len(tasks) < 2:
         return
     seen = set()
     for results in tasks:
         entities = results[0][1].entities
-        names = roster.settings.inputs or _on_edge(model, roster, results)[0]
+        names = selector.settings.inputs or _on_edge(model, selector, results)[0]
         for name in dict.fromkeys(names):
             if len(_having(results, name, None)) < FEWEST_PEOPLE:
                 continue
             if (entities.get("model"), name) in seen:
                 raise InputError(
-                    f"The node '{roster.node.Name}' would pool the contrast '{name}' over tasks, and count people "
+                    f"The node '{selector.node.Name}' would pool the contrast '{name}' over tasks, and count people "
                     "twice. Add 'task' to its GroupBy, pool the tasks in a Subject node, or choose one, as with "
                     f"--task {entities.get('task')}."
                 )
@@ -159,20 +161,20 @@ def _check_tasks_apart(model: StatsModel, roster: Roster, tasks: Sequence[Result
 
 def _plan_task(
     model: StatsModel,
-    roster: Roster,
+    selector: CohortSelector,
     results: Results,
     conditions: Sequence[str],
     marks: Mapping[str, str],
     shortfalls: Shortfalls,
 ) -> list[GroupPlan]:
-    node = roster.node
-    kept = [(one, saved) for one, saved in results if not all(roster.reason_against(one, run) for run in saved.runs)]
+    node = selector.node
+    kept = [(one, saved) for one, saved in results if not all(selector.reason_against(one, run) for run in saved.runs)]
     kept = kept or list(results)
     check_alike(kept, model)
     shared = {key: value for key, value in kept[0][1].entities.items() if key in ("task", "space", "model")} | {**marks}
-    chosen = roster.settings.inputs
-    if not chosen and not roster.settings.f_inputs:
-        brought = _on_edge(model, roster, kept)[0]
+    chosen = selector.settings.inputs
+    if not chosen and not selector.settings.f_inputs:
+        brought = _on_edge(model, selector, kept)[0]
         chosen = dict.fromkeys(_common(brought, kept))
         for name in dict.fromkeys(name for name in brought if name not in chosen):
             with shortfalls.of(_part_of(task_name(results), name), _having(kept, name, None)):
@@ -182,7 +184,7 @@ def _plan_task(
         for name, expression in chosen.items()
     }
     if node.combines(list(inputs)):
-        return list(_plan_combinations(roster, results, inputs, shared))
+        return list(_plan_combinations(selector, results, inputs, shared))
     if len(inputs) > 1 and "contrast" not in node.GroupBy:
         raise InputError(
             f"The node '{node.Name}' would count each person once for each contrast. Add 'contrast' to its GroupBy."
@@ -191,20 +193,20 @@ def _plan_task(
     for name, label in file_labels(inputs).items():
         if people := _having(results, name, inputs[name]):
             with shortfalls.of(_part_of(task_name(results), name), people):
-                plans += _plan_contrast(roster, results, name, inputs[name], shared | {"input": label})
-    f_contrasts = first_level_f_contrasts(roster.settings, kept, conditions)
+                plans += _plan_contrast(selector, results, name, inputs[name], shared | {"input": label})
+    f_contrasts = first_level_f_contrasts(selector.settings, kept, conditions)
     for name, label in file_labels(f_contrasts, taken=file_labels(inputs)).items():
         if name in f_contrasts and (people := _having(results, "", f_contrasts[name].weights)):
             with shortfalls.of(_part_of(task_name(results), name), people):
-                plans += _plan_any(roster, results, name, f_contrasts[name].weight_rows, shared | {"input": label})
+                plans += _plan_any(selector, results, name, f_contrasts[name].weight_rows, shared | {"input": label})
     return plans
 
 
 def _plan_any(
-    roster: Roster, results: Results, name: str, rows: Sequence[Mapping[str, float]], entities: dict[str, str]
+    selector: CohortSelector, results: Results, name: str, rows: Sequence[Mapping[str, float]], entities: dict[str, str]
 ) -> Iterator[GroupPlan]:
     """Each of the group's contrasts is asked of all rows of a first-level F contrast at once."""
-    by_row = [_plan_contrast(roster, results, name, weights, entities) for weights in rows]
+    by_row = [_plan_contrast(selector, results, name, weights, entities) for weights in rows]
     for first, *further in zip(*by_row, strict=True):
         contrasts = {key: np.atleast_2d(weights) for key, weights in first.contrasts.items()}
         yield replace(first, contrasts=contrasts, further=tuple(further))
@@ -223,9 +225,9 @@ def _common(names: Sequence[str], results: Results) -> list[str]:
     return [name for name in dict.fromkeys(names) if names.count(name) >= min(FEWEST_PEOPLE, len(results))]
 
 
-def _on_edge(model: StatsModel, roster: Roster, results: Results) -> tuple[list[str], list[str]]:
-    """Each result's contrasts that the edge to the roster's node brings, and all names that its source has for any."""
-    edge = model.edge_to(roster.node)
+def _on_edge(model: StatsModel, selector: CohortSelector, results: Results) -> tuple[list[str], list[str]]:
+    """Each result's contrasts that the edge to the selector's node brings, and all names that its source has for any."""
+    edge = model.edge_to(selector.node)
     names: list[str] = []
     known: list[str] = []
     for _, saved in results:
@@ -237,12 +239,12 @@ def _on_edge(model: StatsModel, roster: Roster, results: Results) -> tuple[list[
     return names, known
 
 
-def _check_edge(model: StatsModel, roster: Roster, results: Results) -> None:
+def _check_edge(model: StatsModel, selector: CohortSelector, results: Results) -> None:
     """Refuse an edge whose source or contrasts no result of any task has."""
-    edge = model.edge_to(roster.node)
-    if edge is None or roster.settings.inputs or not results:
+    edge = model.edge_to(selector.node)
+    if edge is None or selector.settings.inputs or not results:
         return
-    known = _on_edge(model, roster, results)[1]
+    known = _on_edge(model, selector, results)[1]
     if not known:
         raise InputError(
             f"No subject has results of the node '{edge.Source}'. Run the participant level with this model."
@@ -267,20 +269,23 @@ def _saved_weights(results: Results, name: str) -> Mapping[str, float] | None:
 
 
 def _plan_combinations(
-    roster: Roster, results: Results, inputs: Mapping[str, Mapping[str, float] | None], entities: dict[str, str]
+    selector: CohortSelector,
+    results: Results,
+    inputs: Mapping[str, Mapping[str, float] | None],
+    entities: dict[str, str],
 ) -> Iterator[GroupPlan]:
     """Contrasts between a person's own contrasts are taken within each person, and their mean is then tested."""
     known = {name: weights for name, weights in inputs.items() if weights}
-    if not set(roster.node.Model.X) <= set(known):
+    if not set(selector.node.Model.X) <= set(known):
         raise InputError(
-            f"The node '{roster.node.Name}' can combine only contrasts of conditions, as bidsbayes saves them."
+            f"The node '{selector.node.Name}' can combine only contrasts of conditions, as bidsbayes saves them."
         )
-    contrasts = roster.node.contrasts(list(roster.node.Model.X))
+    contrasts = selector.node.contrasts(list(selector.node.Model.X))
     for contrast, label in zip(contrasts, file_labels(one.Name for one in contrasts).values(), strict=True):
         columns = combined(contrast, known)
         by_row = [
             _plan_contrast(
-                roster,
+                selector,
                 results,
                 contrast.Name,
                 dict(zip(columns, row.tolist(), strict=True)),
@@ -296,13 +301,13 @@ def _plan_combinations(
 
 
 def _visits(
-    roster: Roster, results: Results, name: str, weights: Mapping[str, float] | None, left_out: list[LeftOut]
+    selector: CohortSelector, results: Results, name: str, weights: Mapping[str, float] | None, left_out: list[LeftOut]
 ) -> dict[Person, dict[str, Visit]]:
     sessions: dict[Person, dict[str, Visit]] = {}
     for person, saved in results:
         if weights is None and name not in saved.maps:
             continue
-        kept = kept_runs(roster, person, saved, left_out)
+        kept = kept_runs(selector, person, saved, left_out)
         whole = len(kept) == len(saved.runs)
         session = saved.entities.get("ses", "")
         motions = [motion for index in kept if (motion := saved.runs[index].motion) is not None]
@@ -364,7 +369,7 @@ def _modulator_sd(results: Results, name: str, weights: Mapping[str, float] | No
 
 
 def _plan_contrast(
-    roster: Roster,
+    selector: CohortSelector,
     results: Results,
     name: str,
     weights: Mapping[str, float] | None,
@@ -374,27 +379,29 @@ def _plan_contrast(
 ) -> list[GroupPlan]:
     left_out = _lacking(results, name, weights)
     plans = []
-    with naming(f"The group's contrast '{name}'"):
-        sessions = _visits(roster, results, name, weights, left_out)
-        _check_sessions_apart(roster, results, name)
-        parts = _visit_parts(roster, sessions, left_out)
+    with error_context(f"The group's contrast '{name}'"):
+        sessions = _visits(selector, results, name, weights, left_out)
+        _check_sessions_apart(selector, results, name)
+        parts = _visit_parts(selector, sessions, left_out)
         for part, part_label in file_labels(parts).items():
             shares, lacking = _shares(sessions, parts[part])
-            cohorts = roster.cohorts({one: list(own) for one, own in shares.items()}, [*left_out, *lacking], mean=mean)
+            cohorts = selector.cohorts(
+                {one: list(own) for one, own in shares.items()}, [*left_out, *lacking], mean=mean
+            )
             for subgroup, label in file_labels(cohorts).items():
                 cohort = cohorts[subgroup]
                 marks = ({"visits": part_label} if part else {}) | ({"of": label} if subgroup else {})
                 plan = GroupPlan(
                     entities=entities | marks,
                     name=", ".join(filter(None, (name, part, subgroup))),
-                    roster=roster,
+                    selector=selector,
                     cohort=cohort,
-                    design=SiteDesign.of(cohort.design.matrix, cohort.sites),
+                    design=SiteDesign.from_table(cohort.design.matrix, cohort.sites),
                     visits=[
                         [replace(sessions[person][session], share=share) for session, share in shares[person].items()]
                         for person in cohort.people
                     ],
-                    contrasts=group_contrasts(cohort.design, roster.settings.group_contrasts),
+                    contrasts=group_contrasts(cohort.design, selector.settings.group_contrasts),
                     ours=results[0][1].settings is not None,
                     modulator_sd=_modulator_sd(results, name, weights),
                     results=in_cohort(results, cohort),
@@ -405,28 +412,28 @@ def _plan_contrast(
     return plans
 
 
-def _check_sessions_apart(roster: Roster, results: Results, name: str) -> None:
+def _check_sessions_apart(selector: CohortSelector, results: Results, name: str) -> None:
     """Refuse to group by session a contrast that has already pooled them."""
-    if "session" not in roster.node.GroupBy or "ses-" in name:
+    if "session" not in selector.node.GroupBy or "ses-" in name:
         return
     for person, saved in results:
         if name in saved.maps and len({run.entities.get("ses") for run in saved.runs}) > 1:
             raise InputError(
-                f"the node '{roster.node.Name}' groups by session, but an earlier node has pooled those of {person}. "
+                f"the node '{selector.node.Name}' groups by session, but an earlier node has pooled those of {person}. "
                 "Add 'session' to the GroupBy of every node before it, or remove it here."
             )
 
 
 def _visit_parts(
-    roster: Roster, sessions: Mapping[Person, Mapping[str, Visit]], left_out: list[LeftOut]
+    selector: CohortSelector, sessions: Mapping[Person, Mapping[str, Visit]], left_out: list[LeftOut]
 ) -> dict[str, dict[str, float]]:
     """The weights of the sessions in each analysis, by its name. With no name and no weights, it is their mean."""
     known = sorted({session for own in sessions.values() for session in own})
     parts = {
         part: named_weights(expression.replace("ses-", ""), known)
-        for part, expression in roster.settings.visit_contrasts.items()
+        for part, expression in selector.settings.visit_contrasts.items()
     }
-    if "session" in roster.node.GroupBy:
+    if "session" in selector.node.GroupBy:
         people = {session: [one for one, own in sessions.items() if session in own] for session in known if session}
         large = [session for session, own in people.items() if len(own) >= FEWEST_PEOPLE] or list(people)
         parts |= {f"ses-{session}": {session: 1.0} for session in large}

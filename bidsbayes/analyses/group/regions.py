@@ -10,7 +10,7 @@ import pandas as pd
 from nibabel import Nifti1Image
 from scipy import ndimage
 
-from bidsbayes.analyses.cohort.roster import Cohort
+from bidsbayes.analyses.cohort.selector import Cohort
 from bidsbayes.anat.template import bundled_map
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.geometry.labels import is_adult_mni

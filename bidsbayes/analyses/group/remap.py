@@ -52,7 +52,8 @@ def _plan_again(configuration: PpmConfiguration, saved: GroupFolder, planned: di
 
 def _is_as_saved(plan: GroupPlan, saved: GroupFolder) -> bool:
     people = load_table(saved.file("subjects"), text=["subject", "site"])
-    then, now = load_table(saved.file("design")).to_numpy(), plan.cohort.design.matrix.to_numpy()
+    then = load_table(saved.file("design")).to_numpy()
+    now = plan.cohort.design.matrix.to_numpy()
     return (
         list(people["subject"]) == [*map(str, plan.cohort.people)]
         and list(people["site"]) == (plan.cohort.sites or list(people["site"]))

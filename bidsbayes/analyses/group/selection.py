@@ -10,7 +10,7 @@ import pandas as pd
 
 from bidsbayes.analyses.cohort.files import write_cohort
 from bidsbayes.analyses.cohort.results import Results, check_alike, whole_results
-from bidsbayes.analyses.cohort.roster import Cohort, Person, Roster
+from bidsbayes.analyses.cohort.selector import Cohort, CohortSelector, Person
 from bidsbayes.analyses.group.files import write_coverage
 from bidsbayes.compute.threads import blocks
 from bidsbayes.derivatives.earlier import saving_answer
@@ -63,9 +63,9 @@ class SelectionPlan:
         return list(people.values())
 
 
-def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel]) -> SelectionPlan:
+def plan_selection(selector: CohortSelector, results: Results, wanted: Sequence[StatsModel]) -> SelectionPlan:
     """Match models by name. With no ``wanted`` ones, compare all that the subjects have."""
-    cohort, people = whole_results(roster, results, mean=True)
+    cohort, people = whole_results(selector, results, mean=True)
     used = [(person, saved) for person in cohort.people for saved in people[person]]
     names = [model.Name for model in wanted] or list(dict.fromkeys(name for _, saved in used for name in saved.maps))
     for person, saved in used:
@@ -85,7 +85,7 @@ def plan_selection(roster: Roster, results: Results, wanted: Sequence[StatsModel
         raise InputError(f"There is evidence only for {listing(names)}. A comparison needs two models.")
     check_alike(used)
     entities = {key: value for key, value in used[0][1].entities.items() if key in ("task", "space")}
-    settings = roster.settings
+    settings = selector.settings
     return SelectionPlan(
         entities | {"input": "evidence"}, names, cohort, used, settings.probability, settings.random_seed
     )
@@ -99,12 +99,12 @@ def _read_differences(grid: MaskedGrid, results: Sequence[SavedMaps], models: Se
         images = [*map(read_volume, paths)]
         known = [np.isfinite(image.dataobj) & (image.dataobj != 0) for image in images]
         for path, image, inside in zip(paths[1:], images[1:], known[1:], strict=True):
-            MaskedGrid.of(images[0]).require_same(image.shape, image.affine, f"{path} and {paths[0].name}")
+            MaskedGrid.from_image(images[0]).require_same(image.shape, image.affine, f"{path} and {paths[0].name}")
             if inside.any() and known[0].any() and np.sum(inside != known[0]) > 0.001 * inside.sum():
                 raise InputError(
                     f"{path} and {paths[0].name} cover different voxels, so they are not of the same data."
                 )
-        present = MaskedGrid.of(images[0]).placed(np.any(known, axis=0).astype(np.float32))
+        present = MaskedGrid.from_image(images[0]).placed(np.any(known, axis=0).astype(np.float32))
         total += [on_grid(grid, image, present)[0] for image in images]
     return total - total.max(axis=0)
 

@@ -52,7 +52,7 @@ def named_weights(contrast: ContrastLike, conditions: Sequence[str]) -> dict[str
 def estimate_of(expression: Expression, conditions: Sequence[str]) -> Estimate:
     """A t contrast or an F contrast of all runs, on only the conditions that have a weight."""
     if isinstance(expression, str):
-        return Estimate.of(named_weights(expression, conditions))
+        return Estimate.from_weights(named_weights(expression, conditions))
     rows = independent_rows(np.array([effect_weights(row, conditions) for row in expression]))
     used = rows.any(axis=0)
     return Estimate(rows=rows[:, used].tolist(), conditions=tuple(compress(conditions, used)), test="F")
@@ -115,7 +115,11 @@ def map_contrast(
     An estimate of only some runs needs the likelihood file of each of the ``runs``. ``places`` are in the
     likelihood's domain.
     """
-    estimate = contrast if isinstance(contrast, Estimate) else Estimate.of(named_weights(contrast, likelihood.effects))
+    estimate = (
+        contrast
+        if isinstance(contrast, Estimate)
+        else Estimate.from_weights(named_weights(contrast, likelihood.effects))
+    )
     places = places or ChosenPlaces()
     whole = likelihood
     if places.mask is not None:
@@ -127,7 +131,7 @@ def map_contrast(
         seed,
         n_threads,
         shares,
-        Sampler.of(settings.inference, settings.draws, seed, n_threads),
+        Sampler.from_options(settings.inference, settings.draws, seed, n_threads),
         settings.ppm,
     )
     settings, scaling = settings.for_modulator(contrast_sd(estimate.effects, modulator_sds or {}))

@@ -13,7 +13,7 @@ from bidsbayes.glm.estimability import check_design, variance_inflation
 from bidsbayes.glm.ppi import interaction_name
 from bidsbayes.glm.single_trials import check_trial_count
 from bidsbayes.inputs.confounds import ConfoundsTable
-from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, naming
+from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, error_context
 from bidsbayes.inputs.events import EventsTable
 from bidsbayes.inputs.tables import Table, column_key
 from bidsbayes.statsmodel import StatsModel
@@ -74,7 +74,7 @@ def build_design(
     times = start_time + repetition_time * np.arange(n_scans)
     try:
         trials = EventsTable.read(events) if events else EventsTable.none()
-        with naming(events or "A resting run"):
+        with error_context(events or "A resting run"):
             run = design_run(model, trials, nuisance, times, header_time=header_time)
             design = run.design
             inflations: Any = []
@@ -100,7 +100,7 @@ def build_design(
         conditions[name] |= amplitude_moments(run.amplitudes[name])
         if inflation > _WORRYING_INFLATION and not _LAG.search(name):
             notes.append(f"Other columns explain {1 - 1 / inflation:.0%} of '{name}', so its own effect is uncertain.")
-    with naming(events or "A resting run"):
+    with error_context(events or "A resting run"):
         listed = _trials(run, trials.table if model.settings.single_trials and events else None)
         seeded = _seeded_effects(design, listed, model.settings.ppi)
     conditions |= {name: _of_events(None) | {"VarianceInflation": None} for name in seeded}
@@ -145,7 +145,8 @@ def _trials(run: ModelledRun, source: Table | None) -> pd.DataFrame:
     trials["line"] = trials.index
     for name in source.columns:
         if column_key(name) not in map(column_key, trials.columns):
-            labels, numbers = source.labels(name), source.numbers(name, used=())
+            labels = source.labels(name)
+            numbers = source.numbers(name, used=())
             trials[name] = labels if labels.count() > numbers.count() else numbers
     return trials
 
@@ -158,8 +159,8 @@ def _seeded_effects(design: Design, trials: pd.DataFrame, ppi: str | None) -> tu
     if not conditions:
         raise InputError("--ppi needs conditions that are convolved with a response of fixed shape.")
     names = (seed, *(interaction_name(condition, seed) for condition in conditions))
-    for taken in design.matrix.columns.intersection(list(names)):
-        raise InputError(f"the design already has a column '{taken}'. Give the seed of --ppi another name.")
+    if taken := [name for name in names if name in design.matrix]:
+        raise InputError(f"the design already has a column '{taken[0]}'. Give the seed of --ppi another name.")
     return names
 
 

@@ -47,9 +47,11 @@ def carpet_places(grid: Domain, tissues: np.ndarray | None) -> pd.Series:
         inside = np.asarray(grid.mask_image().dataobj) > 0
         # The edge of a slab is not that of the brain.
         deep = binary_erosion(binary_fill_holes(inside), iterations=3, border_value=1)
-        names, groups = np.array(["Outer", "Deep"]), deep[inside].astype(int)
+        names = np.array(["Outer", "Deep"])
+        groups = deep[inside].astype(int)
     else:
-        names, groups = np.array(["GM", "WM", "CSF"]), tissues.argmax(axis=0)
+        names = np.array(["GM", "WM", "CSF"])
+        groups = tissues.argmax(axis=0)
     chosen = np.linspace(0, grid.size - 1, min(_CARPET_VOXELS, grid.size)).astype(int)
     places = np.argsort(groups, kind="stable")[chosen]
     return pd.Series(places, names[groups[places]])

@@ -14,7 +14,7 @@ from bidsbayes.glm.likelihood import pool_likelihoods
 from bidsbayes.glm.series import check_bold_shape, masked_series, percent_signal_change
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inputs.choices import BadScanRule
-from bidsbayes.inputs.errors import InputError, naming
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
 from bidsbayes.inputs.regions import RegionOfInterest
@@ -47,9 +47,9 @@ def read_percent_series(
     mask_image = read_mask(mask)
     with open_image(bold) as image:
         check_bold_shape(image.shape)
-        grid = MaskedGrid.of(image, mask_image)
+        grid = MaskedGrid.from_image(image, mask_image)
         series = masked_series(image, grid.mask)
-    with naming(bold):
+    with error_context(bold):
         bad = find_bad_scans(series, design, effects, censored=censored, rule=rule)
         kept = ~np.isin(np.arange(len(series)), [*censored, *bad.scans])
         baseline = percent_signal_change(series, kept, per_voxel=per_voxel)
@@ -102,7 +102,7 @@ def fit_run_file(
     run = read_percent_series(
         bold, mask, censored, per_voxel=model.scaling == "voxel", rule=model.bad_scans, design=matrix, effects=unseeded
     )
-    with naming(bold):
+    with error_context(bold):
         matrix = censored_design(matrix, run.bad, unseeded, model.ar_order)
         if trials and ppi_seed:
             seeded = seeded_design(matrix, unseeded, trials, ppi_seed, run.grid, run.series)

@@ -16,7 +16,7 @@ from bidsbayes.compute.threads import process_map
 from bidsbayes.glm.estimability import check_size
 from bidsbayes.inputs.choices import MAX_COMPARED
 from bidsbayes.inputs.contrasts import Expression
-from bidsbayes.inputs.errors import InputError, SubjectFaults, UsageError, listing, naming
+from bidsbayes.inputs.errors import InputError, SubjectFaults, UsageError, error_context, listing
 from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.model import RegionSettings
 from bidsbayes.inputs.regions import RegionOfInterest
@@ -188,7 +188,7 @@ class _Planner:
             with self.failed.of(pool):
                 faults.check()
                 fit = FitPlan(self.sources, model, entities, planned)
-                with naming(stem_of(entities)):
+                with error_context(stem_of(entities)):
                     check_size(float("inf"), len(fit.conditions), len(fit.conditions), 0)
                 fits.append(fit)
         return fits
@@ -203,7 +203,7 @@ class _Planner:
         in_joint = {run.bold for fit in joint for run in fit.files}
         mapped = []
         for fit in fits:
-            with self.failed.of(fit.files), naming(stem_of(fit.entities)):
+            with self.failed.of(fit.files), error_context(stem_of(fit.entities)):
                 fit = self._mapped(fit, ignored=crossing_names)
                 if fit.contrasts or not fit.conditions:
                     mapped.append(fit)
@@ -224,7 +224,7 @@ class _Planner:
         usual = {(task, name.casefold()): name for (task, name), _ in reversed(counts.most_common())}
         asked = {name.casefold(): name for name in map(model.effect_name, model.run.named) if name not in held}
         for fit in fits:
-            with self.failed.of(fit.files), naming(stem_of(fit.entities)):
+            with self.failed.of(fit.files), error_context(stem_of(fit.entities)):
                 for name in fit.conditions:
                     expected = asked.get(name.casefold(), usual[fit.entities.get("task"), name.casefold()])
                     labels = [label.removeprefix(TRIAL_TYPE) for label in (expected, name)]
@@ -234,7 +234,7 @@ class _Planner:
     def _joint_fits(self, crossing: Crossing, runs: Sequence[RunPlan], model: StatsModel) -> list[FitPlan]:
         fits = []
         for entities, pool in crossing.pools(runs, model):
-            with self.failed.of_contrasts(entities, crossing.contrasts), naming(stem_of(entities)):
+            with self.failed.of_contrasts(entities, crossing.contrasts), error_context(stem_of(entities)):
                 check_one_grid([run.files for run in pool])
                 fit = FitPlan(self.sources, model, entities, tuple(pool), across_tasks=True)
                 fit = self._mapped(fit, only=crossing.contrasts)

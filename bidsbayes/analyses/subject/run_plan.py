@@ -16,7 +16,7 @@ from bidsbayes.anat.nuisance import confounds_table
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.series import check_bold_shape
 from bidsbayes.inputs.confounds import ConfoundsTable
-from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, listing, naming, raise_together
+from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, error_context, listing, raise_together
 from bidsbayes.inputs.events import EventsTable
 from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.tables import Table
@@ -66,7 +66,7 @@ def check_one_grid(runs: Sequence[RunFiles]) -> None:
     """Refuse runs that cannot be pooled voxel by voxel."""
     if len(runs) < 2:
         return
-    grid = MaskedGrid.of(read_header(runs[0].bold))
+    grid = MaskedGrid.from_image(read_header(runs[0].bold))
     for run in runs[1:]:
         image = read_header(run.bold)
         try:
@@ -96,7 +96,7 @@ def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
     with faults.collected():
         image = read_header(run.bold)
         mask = read_header(require(run, "mask", "Fetch its *_desc-brain_mask.nii.gz"))
-        MaskedGrid.of(mask).require_same(image.shape, image.affine, f"{run.mask} and its BOLD image")
+        MaskedGrid.from_image(mask).require_same(image.shape, image.affine, f"{run.mask} and its BOLD image")
     with faults.collected():
         run, anatomy_notes = _with_usable_anatomy(run, model)
     faults.check()
@@ -149,7 +149,7 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
     faults = Faults()
     with faults.collected():
         image = read_header(run.bold)
-        with naming(run.bold):
+        with error_context(run.bold):
             check_bold_shape(image.shape)
             if model.settings.repetition_time is None:
                 _check_sidecars_agree(run)

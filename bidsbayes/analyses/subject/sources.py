@@ -136,7 +136,7 @@ def is_finished(plan: FitPlan, out_dir: Path) -> bool:
 def has_report(subject: str, out_dir: Path, figures: FigureFormat | None = None) -> bool:
     """Whether a subject's report is newer than all of its records, and has its figures if any are wanted."""
     report = report_file(out_dir, subject)
-    saved = FiguresFolder.of(report)
+    saved = FiguresFolder.from_report(report)
     if figures and not (report.is_file() and saved.is_current(saved.fingerprint(figures))):
         return False
     kinds = (FitFolder, DcmFolder, EvidenceFolder)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.derivatives.subject_maps import SavedRun
-from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, listing, naming, suggest
+from bidsbayes.inputs.errors import InputError, NothingSelectedError, UsageError, error_context, listing, suggest
 from bidsbayes.inputs.exclusions import BY_THE_USER, excluded_names
 from bidsbayes.inputs.formula import FormulaDesign, formula_design, parse_formula
 from bidsbayes.inputs.model import DatasetSettings
@@ -106,7 +106,7 @@ def _as_table(left_out: Sequence[LeftOut]) -> pd.DataFrame:
     return pd.DataFrame(list(rows), columns=["subject", "part", "reason"])
 
 
-class Roster:
+class CohortSelector:
     """The rules by which a Dataset node chooses people and runs, and its design for them.
 
     Parameters
@@ -327,7 +327,7 @@ class Roster:
 
     def _node_matrix(self, visits: Visits) -> pd.DataFrame:
         known = [name for table in self._tables.values() for name in table.columns]
-        with naming(f"The node '{self.node.Name}'"):
+        with error_context(f"The node '{self.node.Name}'"):
             return design_of(self.node, known, lambda name: self._column(name, visits, False), len(visits))
 
     def _column(self, name: str, visits: Visits, as_text: bool) -> list[object]:
