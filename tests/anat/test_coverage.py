@@ -7,6 +7,8 @@ from bidsbayes.anat.coverage import exposed_white_matter
 from bidsbayes.anat.volume import Volume
 from bidsbayes.simulate.head import simulate_head
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def head():

@@ -39,6 +39,7 @@ def test_a_tilted_far_and_biased_head_gives_its_tissues_and_its_warp(head):
     assert found.warp.volume_ratios.min() > 0
 
 
+@pytest.mark.slow
 def test_a_t2w_on_its_own_grid_helps_a_noisy_t1w(head):
     rng = np.random.default_rng(2)
     t1w = head.render("T1w", rng, noise=14)
@@ -48,6 +49,7 @@ def test_a_t2w_on_its_own_grid_helps_a_noisy_t1w(head):
 
 
 @pytest.mark.parametrize("fault", ["upside down", "T2w", "noise", "metres"])
+@pytest.mark.slow
 def test_a_failed_alignment_is_never_a_result(head, fault):
     rng = np.random.default_rng(3)
     image = head.render("T2w" if fault == "T2w" else "T1w", rng)
@@ -63,6 +65,7 @@ def test_a_failed_alignment_is_never_a_result(head, fault):
 @pytest.mark.parametrize(
     ("name", "kind", "least"), [("sim04", "truth", (0.955, 0.97, 0.83)), ("uih", "spm", (0.90, 0.96, 0.7))]
 )
+@pytest.mark.slow
 def test_reference_heads(data, name, kind, least):
     found = segment(nib.load(data / f"t1w/sub-{name}_T1w.nii.gz"))
     labels = nib.load(data / f"t1w/sub-{name}_desc-{kind}_dseg.nii.gz").get_fdata()

@@ -44,6 +44,7 @@ def test_effects_are_in_percent_signal_change(run, study, tmp_path, pristine_res
     np.testing.assert_allclose((after - before)[before != 0], 3, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_bad_subject_does_not_stop_parallel_others(run, study, tmp_path, pristine_results):
     bold = one(study, "sub-02*run-2*bold.nii.gz")
     bold.write_bytes(bold.read_bytes()[:-5000])
@@ -156,6 +157,7 @@ def test_the_demo_spares_other_files(run, tmp_path):
         ("haxby-slice", {"house-face": [(17, 21, 0), (-20, 28, 0)]}),
     ],
 )
+@pytest.mark.slow
 def test_real_data_show_the_known_regions(run, data, tmp_path, name, contrasts):
     options = [f"--contrast=c{number}={expression}" for number, expression in enumerate(contrasts)]
     assert run(main, data / "fmri" / name, tmp_path, "participant", *options)[0] == 0

@@ -40,6 +40,7 @@ def test_a_second_run_redoes_only_what_is_missing_or_changed(run, study, results
     assert run(main, study, results, *FIRST)[0] == 0 and digests(results / "sub-01") != whole
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_to_the_same_files_and_leaves_nothing(run, pristine_study, pristine_results, tmp_path):
     job = subprocess.Popen([TOOLS / "bidsbayes", pristine_study, tmp_path, *FIRST])
     while job.poll() is None and not any(tmp_path.glob("sub-01/func/.*")):
@@ -49,6 +50,7 @@ def test_a_killed_job_resumes_to_the_same_files_and_leaves_nothing(run, pristine
     assert digests(tmp_path / "sub-01") == digests(pristine_results / "sub-01") and not list(tmp_path.glob(".work*"))
 
 
+@pytest.mark.slow
 def test_concurrent_jobs_share_a_folder_and_open_no_connection(pristine_cohort, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NO_NETWORK)
     kept = {key: value for key, value in os.environ.items() if not key.endswith("NO_ET")}
@@ -60,9 +62,9 @@ def test_concurrent_jobs_share_a_folder_and_open_no_connection(pristine_cohort, 
     log = subprocess.run(
         [*command, "group", "--contrast=faces"], env=environment, capture_output=True, text=True, check=True
     )
-    assert "sub-04: it has no results" in log.stderr and set((tmp_path / "attempts").read_text().split()) == {
-        "watching"
-    }
+    assert "sub-04, sub-05, sub-06: it has no results" in log.stderr and set(
+        (tmp_path / "attempts").read_text().split()
+    ) == {"watching"}
     for subject in ("sub-01", "sub-03"):
         assert digests(tmp_path / "out" / subject) == digests(pristine_cohort / "results" / subject)
     assert "numpy" in json.loads(one(tmp_path, "*_group_*.json").read_text())["Versions"]

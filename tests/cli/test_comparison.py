@@ -21,6 +21,7 @@ def model(path, conditions, confounds=("trans_*",)):
     return model_file(path, node("Run", [*conditions, *confounds], ["subject"], model=hrf))
 
 
+@pytest.mark.slow
 def test_the_memory_study(tmp_path):
     recipe = Path(__file__).parents[2] / "workflows/memory_span/run.py"
     subprocess.run([sys.executable, recipe, tmp_path, "10"], check=True, capture_output=True)

@@ -26,6 +26,7 @@ def free_energies(folder):
     return pd.read_table(one(folder, "*models.tsv"), index_col="model")["free_energy"]
 
 
+@pytest.mark.slow
 def test_the_attention_study_runs_on_a_simulation(tmp_path):
     subprocess.run([sys.executable, STUDY / "run.py", tmp_path], check=True)
     energies = free_energies(tmp_path)
@@ -82,6 +83,7 @@ def test_an_eigenvariate_has_the_size_and_sign_of_a_voxel():
     assert share == pytest.approx(100)
 
 
+@pytest.mark.slow
 def test_from_bids_with_a_sphere_a_mask_and_an_atlas(run, study, tmp_path):
     truth = nib.load(one(study, "sub-01_desc-house_truth*"))
     ventral = (truth.get_fdata() > 0.6) & (np.indices(truth.shape)[1] > 5)

@@ -49,6 +49,7 @@ def test_optional_parts_make_whole_models_that_reduction_ranks(tmp_path):
     assert average_fits(fits).set_index("parameter")["probability"]["B[c<-b,v]"] < 0.1
 
 
+@pytest.mark.slow
 def test_from_bids_to_group_effects(run, pristine_cohort, tmp_path):
     study, out, file = pristine_cohort / "study", tmp_path / "out", tmp_path / "streams.toml"
     text = (study / MODEL_FILE).read_text().replace("9]", "9], radius = 12").replace("0] }", "0], radius = 12 }")
@@ -69,6 +70,7 @@ def test_from_bids_to_group_effects(run, pristine_cohort, tmp_path):
     np.testing.assert_allclose(pd.read_table(tmp_path / "loose/parameters.tsv")["mean"], effects[:-2])
 
 
+@pytest.mark.slow
 def test_rest_skips_the_glm_and_reaches_the_group(run, pristine_cohort, tmp_path):
     study, out, file = (
         shutil.copytree(pristine_cohort / "study", tmp_path / "study"),
@@ -112,6 +114,7 @@ def test_spms_own_fits_are_imported(run, data, tmp_path):
     ] == pytest.approx(3 * stored["F"])
 
 
+@pytest.mark.slow
 def test_the_laterality_study(data, tmp_path):
     subprocess.run(
         [sys.executable, Path(__file__).parents[2] / "dcm/laterality/run.py", data / "dcm-fmri/peb", tmp_path],

@@ -92,6 +92,7 @@ def test_a_last_run_node_maps_each_run_and_an_edge_filters_them(run, pristine_st
     assert np.array_equal(second, filtered) and not np.allclose(first, second, atol=0.1)
 
 
+@pytest.mark.slow
 def test_dataset_nodes(run, pristine_cohort, tmp_path):
     study, out = pristine_cohort / "study", tmp_path / "out"
     levels = {"diagnosis.patient": 1, "diagnosis.control": -1}

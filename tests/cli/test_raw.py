@@ -17,6 +17,8 @@ from bidsbayes.io.transforms import read_field, write_matrix
 from bidsbayes.simulate.head import simulate_head, with_rician_noise
 from bidsbayes.simulate.scores import dice
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ["participant", "--use-t2w", "--prior=flat", "--confounds=none", "--nprocs=1"]
 
 
@@ -70,7 +72,7 @@ def finished(head, tmp_path_factory):
 
 def verdict(report):
     """What stands between a page's title and its first section."""
-    return report.read_text().split("</h1>")[1].split("<h2>")[0]
+    return report.read_text().split("</h1>")[1].split("<section")[0]
 
 
 def test_a_t2w_is_used_and_a_whole_head_passes(finished, head):

@@ -71,6 +71,7 @@ def test_a_bad_atlas_is_refused_by_a_dry_run(cohort, atlas, run):
     assert "atlas.tsv, line 3" in run(*command, atlas)[1] and run(*command, cohort / "absent.nii")[0] == 66
 
 
+@pytest.mark.slow
 def test_a_sampled_dcm(tmp_path, run):
     (tmp_path / "m.toml").write_text('regions = ["a"]\ndrives = { u = ["a"] }\n[models.only]\n')
     events = pd.DataFrame({"onset": np.arange(0, 120, 40), "duration": 20, "trial_type": "u"})

@@ -170,6 +170,7 @@ def test_the_sphere_model_is_near_the_reference_lead_field(data):
     assert np.corrcoef(ours.ravel(), np.ravel(stored["G"]))[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_the_real_mismatch_negativity(data):
     models, stored = load_models(STUDY / "models.toml"), json.loads((data / "dcm-erp/leadfield.json").read_text())
     evoked = read_evoked(data / "dcm-erp/real_mmn/mmn-ave.fif", stored["source_mni_mm"])

@@ -126,6 +126,7 @@ def test_an_offset_is_not_explained_variance():
         assert fit_dcm(lone, series, events, tr=2, conventions=conventions).explained_variance < 50
 
 
+@pytest.mark.slow
 def test_the_higher_of_two_real_peaks_is_reached(data):
     model, series = read_dcm(data / "dcm-fmri/hard/DCM_two_optima.mat")
     fit = fit_dcm(model, **series)

@@ -11,6 +11,7 @@ from bidsbayes.simulate.group import random_atlas, regional_subjects
 GRID = box(12, 12, 12)
 
 
+@pytest.mark.slow
 def test_groups_of_noise_show_nothing_at_a_new_site_or_in_any_region():
     shown = []
     for rng in np.random.default_rng(0).spawn(8):

@@ -23,6 +23,7 @@ def runs_of(bare, **selection):
     return find_runs(bare.raw, bare.prepared, Selection(**selection), SubjectFaults(), [])
 
 
+@pytest.mark.slow
 def test_every_real_layout_is_read_as_pybids_reads_it(data):
     from bids import BIDSLayout
     from bids.layout import Query

@@ -110,6 +110,7 @@ def test_stored_dcms_pool(run, stored):
     assert pd.read_table(one(out / "group", "*streams_parameters.tsv"))["mean"].notna().all()
 
 
+@pytest.mark.slow
 def test_no_output_of_the_release_is_lost(tmp_path, monkeypatch, unreported):
     """The stored study is the full list of outputs: today's commands must write each of them again."""
     from released.make_format1 import analyse

@@ -12,6 +12,7 @@ from bidsbayes.workflows.local import KILLED, LocalPlugin
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_custom_graph(pristine_study, tmp_path):
     endings = ("bold.nii.gz", "mask.nii.gz", "events.tsv", "timeseries.tsv")
     files = [one(pristine_study, f"sub-01*run-1*{ending}") for ending in endings]
@@ -21,6 +22,7 @@ def test_custom_graph(pristine_study, tmp_path):
     assert one(tmp_path, "contrast-laplacian_stat-ppm*") and one(tmp_path, "tsnr*")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_its_node_and_does_not_hang(tmp_path):
     from nipype import Function, Node, Workflow
 
@@ -31,6 +33,7 @@ def test_a_killed_worker_fails_its_node_and_does_not_hang(tmp_path):
         workflow.run(LocalPlugin({"n_procs": 2}))
 
 
+@pytest.mark.slow
 def test_multi_site(tmp_path):
     subprocess.run([sys.executable, ROOT / "workflows/multi_site.py", tmp_path], check=True)
     assert (values(tmp_path, "ppm*") > 0.95).sum() > (values(tmp_path, "new_site*") > 0.95).sum() > 0

@@ -226,7 +226,7 @@ def _common(names: Sequence[str], results: Results) -> list[str]:
 
 
 def _on_edge(model: StatsModel, selector: CohortSelector, results: Results) -> tuple[list[str], list[str]]:
-    """Each result's contrasts that the edge to the selector's node brings, and all names that its source has for any."""
+    """Each result's contrasts that the edge to the node brings, and all names that its source has for any."""
     edge = model.edge_to(selector.node)
     names: list[str] = []
     known: list[str] = []
