@@ -123,7 +123,7 @@ def blank_reports(patch):
     from bidsbayes.derivatives.folders import report_file
     from bidsbayes.derivatives.output_folder import save_page
 
-    def blank(out_dir, subject, figures=None):
+    def blank(out_dir, subject, figures=None, failure=""):
         save_page(report_file(out_dir, subject), "")
         return report_file(out_dir, subject)
 

@@ -18,6 +18,7 @@ from bidsbayes.derivatives.folders import (
 from bidsbayes.derivatives.output_folder import top_folder
 from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.inputs.choices import FigureFormat
+from bidsbayes.inputs.errors import without_paths
 from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.displays import RunExcerpt, load_display
@@ -47,14 +48,17 @@ from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
 _CLUSTERS_SHOWN = 8
 
 
-def write_subject_report(out_dir: Path, subject: str, figures: FigureFormat | None = None) -> Path:
-    """Write ``sub-<label>.html``, which needs no other file and no network."""
+def write_subject_report(
+    out_dir: Path, subject: str, figures: FigureFormat | None = None, *, failure: str = ""
+) -> Path:
+    """Write ``sub-<label>.html``, which needs no other file. ``failure`` is why a fit has just failed."""
     top = top_folder(out_dir)
     heads = AnatomyFolder.finished(top, subject)
     runs = PreprocessedFolder.finished(top, subject)
     fits = FitFolder.finished(out_dir, subject)
     dcms = DcmFolder.finished(out_dir, subject)
     sections = {
+        "failure": without_paths(failure),
         "checks": verdict_section(heads, runs),
         "left_out": _left_out(fits, dcms),
         "fits": [_fit_section(fit, PAGE_BYTES / len(fits)) for fit in fits],

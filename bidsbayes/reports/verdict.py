@@ -42,6 +42,8 @@ class Verdict:
 def subject_verdict(sections: Mapping[str, Any]) -> Verdict:
     """Of all the sections of a subject's report."""
     verdict = Verdict()
+    if failure := sections["failure"]:
+        verdict.faults.append(f"The latest command failed in part, so a fit here may be missing or old: {failure}")
     if checks := sections["checks"]:
         if checks["failures"]:
             verdict.faults.append("Preprocessing failed a check, which is named below.")

@@ -1,6 +1,7 @@
 """What the app's two levels do: plan, run the graphs, and tell of the results."""
 
 import logging
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from bidsbayes.analyses.subject.level import ParticipantLevel
 from bidsbayes.analyses.subject.plan import StudyPlan
 from bidsbayes.analyses.subject.sources import has_report, is_finished
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.derivatives.folders import report_file
+from bidsbayes.derivatives.folders import FitFolder, report_file
 from bidsbayes.derivatives.output_folder import save_log, save_model
 from bidsbayes.derivatives.work import clear_leftovers, owner_of, work_folder
 from bidsbayes.inputs.errors import Failure, InputError, NothingSelectedError, SubjectsFailedError, listing
@@ -172,7 +173,21 @@ def _fit(level: ParticipantLevel, plan: StudyPlan, progress: Progress) -> dict[s
         )
         for label, finished in pending.items()
     }
-    return _run_subjects(builders, out_dir, owners, configuration, progress)
+    failures = _run_subjects(builders, out_dir, owners, configuration, progress)
+    for label, failure in failures.items():
+        _report_what_finished(configuration, out_dir, label, failure)
+    return failures
+
+
+def _report_what_finished(configuration: StudyConfiguration, out_dir: Path, label: str, failure: Failure) -> None:
+    """A fit that fails stops its subject's graph before the report, but the other fits are saved."""
+    from bidsbayes.reports.subject import write_subject_report
+
+    if failure.exit_code == InputError.exit_code and FitFolder.finished(out_dir, label):
+        report = write_subject_report(out_dir, label, configuration.figures, failure=failure.message.splitlines()[0])
+        # Dated before its records, so that the next command writes it again.
+        os.utime(report, (0, 0))
+        logger.info(f"What sub-{label} has so far is in {report}.")
 
 
 def _run_subjects(

@@ -63,6 +63,20 @@ def test_the_old_fit_of_a_subject_whose_rerun_failed_is_not_pooled(tiny, run):
     assert not [path for name in ("out/group", "sent", "peb") if (path := tiny.root / name).exists()]
 
 
+def test_a_task_whose_image_is_damaged_leaves_the_other_its_report(pristine_tiny, tmp_path, unrendered):
+    study = pristine_tiny.copy(tmp_path / "tiny")
+    for task in ("good", "bad"):
+        study.add(f"sub-6_task-{task}")
+    bold = one(study.prep, "sub-6_task-bad*bold.nii.gz")
+    bold.write_bytes(bold.read_bytes()[:-2000])
+    with pytest.raises(SubjectsFailedError, match="damaged"):
+        study.participant(participant_label="6")
+    page = (study.out / "sub-6.html").read_text()
+    assert "task good" in page and f"missing or old: {bold.name}" in page and str(tmp_path) not in page
+    study.participant(participant_label="6", exclude="sub-6_task-bad")
+    assert "missing or old" not in (study.out / "sub-6.html").read_text()
+
+
 def test_inputs_that_are_elsewhere_or_unfetched_are_trusted(tiny, pristine_tiny):
     for path in tiny.root.glob("[rp]*/sub-[12]/func/*"):
         path.unlink()
