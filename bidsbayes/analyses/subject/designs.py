@@ -14,7 +14,7 @@ from bidsbayes.glm.ppi import interaction_name
 from bidsbayes.glm.single_trials import check_trial_count
 from bidsbayes.inputs.confounds import ConfoundsTable
 from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, error_context
-from bidsbayes.inputs.events import EventsTable
+from bidsbayes.inputs.events import MODULATION, EventsTable
 from bidsbayes.inputs.tables import Table, column_key
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.modulators import amplitude_moments
@@ -170,7 +170,10 @@ def _modelled_events(run: ModelledRun) -> pd.DataFrame:
         for name in run.design.effects
         if (events := run.events[name]) is not None
     ]
-    return pd.concat(tables) if tables else pd.DataFrame(columns=["onset", "duration", "trial_type"])
+    if not tables:
+        return pd.DataFrame(columns=["onset", "duration", "trial_type"])
+    events = pd.concat(tables)
+    return events.drop(columns=MODULATION) if (events[MODULATION] == 1).all() else events
 
 
 def _of_events(events: pd.DataFrame | None) -> dict[str, Any]:
