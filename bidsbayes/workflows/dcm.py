@@ -48,7 +48,7 @@ def init_dcm_wf(
     models = Node(fitting, name="models", n_procs=omp_nthreads, mem_gb=mem_gb)
 
     workflow = Workflow(name=name)
-    design = add_designs(workflow, inputnode, plan.model)
+    design = add_designs(workflow, inputnode, plan.model, name="events")
     if dcm.conditions:
         workflow.connect(design, "modelled_events_file", models, "events_files")
     workflow.connect(

@@ -147,9 +147,9 @@ def runs_inputnode(*more: str) -> Node:
     return inputnode
 
 
-def add_designs(workflow: Workflow, inputnode: Node, model: StatsModel) -> MapNode:
+def add_designs(workflow: Workflow, inputnode: Node, model: StatsModel, name: str = "design") -> MapNode:
     """Add the node that builds the design of each of a ``runs_inputnode``'s runs."""
-    design = MapNode(BuildDesign(model=model.content()), iterfield=list(_RUN_INPUTS), name="design")
+    design = MapNode(BuildDesign(model=model.content()), iterfield=list(_RUN_INPUTS), name=name)
     workflow.connect(
         [(inputnode, design, [("contents", "contents"), *((f"{field}s", field) for field in _RUN_INPUTS)])]
     )

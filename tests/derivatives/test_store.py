@@ -16,6 +16,7 @@ from bidsbayes.cli import dcm, ppm
 from bidsbayes.derivatives import outputs
 from bidsbayes.derivatives.folders import FitFolder
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.io.dcm_fits import load_fits
 
 FIRST = {"participant_label": "2"}
 
@@ -101,6 +102,11 @@ def test_another_question_moves_the_earlier_analysis_and_the_same_one_replaces_i
     tiny.group(group_formula="~age", exclude="sub-5", probability=0.9)
     assert [path.name for path in (tiny.out / "analyses").iterdir()] == ["kind"]
     assert len(pd.read_table(one(tiny.out / "group", "*_visits.tsv"))) == 4
+
+
+def test_dcms_of_plain_events_say_nothing_of_heights(tiny):
+    fits = load_fits(one(tiny.out / "sub-2", "*dcm.npz"))
+    assert not [note for fit in fits.values() for note in fit.notes if "modulation" in note]
 
 
 def test_another_design_keeps_the_earlier_peb(tiny, run):

@@ -172,8 +172,8 @@ def _modelled_events(run: ModelledRun) -> pd.DataFrame:
     ]
     if not tables:
         return pd.DataFrame(columns=["onset", "duration", "trial_type"])
-    events = pd.concat(tables)
-    return events.drop(columns=MODULATION) if (events[MODULATION] == 1).all() else events
+    joined = pd.concat(tables)
+    return joined.drop(columns=MODULATION) if (joined[MODULATION] == 1).all() else joined
 
 
 def _of_events(events: pd.DataFrame | None) -> dict[str, Any]:
