@@ -20,7 +20,7 @@ plugins:
 nav:
   - index.md
   - Tutorials: [tutorial-ppm.md, tutorial-paper.md, tutorial-dcm.md]
-  - Guides: [usage.md, data.md, designs.md, tables.md, results.md, reports.md, thresholds.md, regions.md, from-spm.md, cluster.md, python.md]
+  - Guides: [usage.md, data.md, surfaces.md, designs.md, tables.md, results.md, reports.md, thresholds.md, regions.md, from-spm.md, cluster.md, python.md]
   - Methods: [glm.md, group.md, comparison.md, anatomy.md, dcm.md, group-dcm.md, evoked.md, sampling.md]
   - Reference: [outputs.md, models.md, dcm-files.md, api.md]
   - Evidence: [benchmarks.md, calibration.md]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import box, random_design
+from meshes import grayordinates
 
 from bidsbayes.anat import Segmentation, Template, segment
 from bidsbayes.anat.coverage import Coverage
@@ -102,6 +103,7 @@ def test_every_result_prints_as_one_short_line(from_paths):
         *fit.bad_scans,
         fit_single_trials(GRID.series_image(rng.normal(size=(40, GRID.size)), 2), ONE_TRIAL, 2),
         maps.grid.graph,
+        grayordinates(),
         dataclasses.replace(fit, ppm="gaussian").contrast("a"),
         make_design(pd.DataFrame({"onset": 9.0 * np.arange(30), "duration": 1, "trial_type": range(30)}), 160, 2),
         compare_designs([(GRID, rng.normal(size=(160, GRID.size)))], {"a": [design[["a"]]]}, [design[["constant"]]]),

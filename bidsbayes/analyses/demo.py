@@ -1,5 +1,6 @@
 """The simulated study as a preprocessed BIDS data set."""
 
+from functools import partial
 from pathlib import Path
 
 import nibabel as nib
@@ -7,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes import __version__
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain, MaskedGrid
+from bidsbayes.inputs.dense import SIDES
 from bidsbayes.inputs.errors import OutputError
 from bidsbayes.inputs.text import read_json
+from bidsbayes.io.dense_files import write_gifti
 from bidsbayes.io.files import staged, write_json, write_table
-from bidsbayes.io.images import write_image
+from bidsbayes.io.images import image_name, write_image
 from bidsbayes.io.names import entities_of
+from bidsbayes.simulate.cortex import SURFACE_SPACE, simulate_surface_run, template_surface
 from bidsbayes.simulate.head import simulate_head
 from bidsbayes.simulate.localiser import (
     REPETITION_TIME,
@@ -60,7 +64,7 @@ def describe_study(root: Path, title: str) -> None:
         write_json(stage(description), content)
 
 
-def write_run(root: Path, stem: str, grid: MaskedGrid, run: SimulatedRun) -> None:
+def write_run(root: Path, stem: str, grid: Domain, run: SimulatedRun) -> None:
     """Write a run as fMRIPrep would, with its events."""
     start = root / stem.partition("_")[0] / "func" / stem
     sidecar = {
@@ -71,20 +75,36 @@ def write_run(root: Path, stem: str, grid: MaskedGrid, run: SimulatedRun) -> Non
         "MagneticFieldStrength": 3,
     }
     with staged() as stage:
-        bold = grid.series_image(np.rint(run.series), REPETITION_TIME, np.int16)
-        write_image(stage(Path(f"{start}_space-{SPACE}_desc-preproc_bold.nii.gz")), bold)
-        write_json(stage(Path(f"{start}_space-{SPACE}_desc-preproc_bold.json")), sidecar)
-        write_image(stage(Path(f"{start}_space-{SPACE}_desc-brain_mask.nii.gz")), grid.mask_image())
+        if isinstance(grid, MaskedGrid):
+            bold = grid.series_image(np.rint(run.series), REPETITION_TIME, np.int16)
+            write_image(stage(Path(f"{start}_space-{SPACE}_desc-preproc_bold.nii.gz")), bold)
+            write_json(stage(Path(f"{start}_space-{SPACE}_desc-preproc_bold.json")), sidecar)
+            write_image(stage(Path(f"{start}_space-{SPACE}_desc-brain_mask.nii.gz")), grid.mask_image())
+        else:
+            for side in SIDES:
+                name = f"{start}_hemi-{side}_space-{SURFACE_SPACE}_bold"
+                write_gifti(stage(Path(f"{name}.func.gii")), grid.image(np.rint(run.series.T)), side)
+                write_json(stage(Path(f"{name}.json")), sidecar)
         write_table(stage(Path(f"{start}_events.tsv")), run.events)
         write_table(stage(Path(f"{start}_desc-confounds_timeseries.tsv")), run.confounds)
 
 
 def write_demo_study(
-    root: Path, *, n_subjects: int = 2, n_runs: int = 2, voxel_size: float = 3.0, n_sites: int = 3, seed: int = 0
+    root: Path,
+    *,
+    n_subjects: int = 2,
+    n_runs: int = 2,
+    voxel_size: float = 3.0,
+    n_sites: int = 3,
+    surface: bool = False,
+    seed: int = 0,
 ) -> None:
-    """Write a study of up to four sites, whose patients answer faces weakly. True effects go in ``sourcedata``."""
+    """Write a study of up to four sites, whose patients answer faces weakly. True effects go in ``sourcedata``.
+
+    With ``surface``, its runs are on fsaverage5, and not in volumes.
+    """
     describe_study(root, "a simulated face and house localiser")
-    anatomy = template_anatomy(voxel_size)
+    anatomy = None if surface else template_anatomy(voxel_size)
     people = pd.DataFrame(
         {
             "participant_id": [f"sub-{index + 1:02}" for index in range(n_subjects)],
@@ -93,8 +113,9 @@ def write_demo_study(
             "age": np.random.default_rng([seed, 1]).integers(20, 60, n_subjects),
         }
     )
-    grid = anatomy.grid
-    t1w = anatomy.t1w.slicer[::2, ::2, ::2]
+    grid = anatomy.grid if anatomy else template_surface()
+    t1w = anatomy.t1w.slicer[::2, ::2, ::2] if anatomy else None
+    simulate = partial(simulate_run, anatomy) if anatomy else partial(simulate_surface_run, template_surface())
     with staged() as stage:
         stage(root / MODEL_FILE).write_text(_MODELS)
         write_table(stage(root / "participants.tsv"), people)
@@ -102,16 +123,15 @@ def write_demo_study(
     for (subject, site, diagnosis, _), rng in zip(people.to_numpy(), generators, strict=True):
         effects = subject_effects(grid, rng, selectivity=0.3 if diagnosis == "patient" else 1.0)
         with staged() as stage:
-            nib.save(t1w, stage(root / subject / "anat" / f"{subject}_space-{SPACE}_desc-preproc_T1w.nii.gz"))
+            if t1w:
+                nib.save(t1w, stage(root / subject / "anat" / f"{subject}_space-{SPACE}_desc-preproc_T1w.nii.gz"))
             for name, effect in effects.items():
-                write_image(stage(root / "sourcedata" / f"{subject}_desc-{name}_truth.nii.gz"), grid.image(effect))
+                write_image(
+                    stage(root / "sourcedata" / image_name(f"{subject}_desc-{name}_truth.nii.gz", grid)),
+                    grid.image(effect),
+                )
         for index in range(1, n_runs + 1):
-            write_run(
-                root,
-                f"{subject}_task-localiser_run-{index}",
-                grid,
-                simulate_run(anatomy, effects, rng, noise=_SITES[site]),
-            )
+            write_run(root, f"{subject}_task-localiser_run-{index}", grid, simulate(effects, rng, noise=_SITES[site]))
 
 
 def write_demo_head(root: Path, seed: int = 0) -> Path:

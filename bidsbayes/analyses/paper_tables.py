@@ -15,6 +15,7 @@ from bidsbayes.geometry.labels import Labels
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import ContrastMaps
 from bidsbayes.glm.peaks import with_names
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.io.files import write_table
 from bidsbayes.io.images import write_image
 
@@ -79,7 +80,9 @@ def region_table(maps: ContrastMaps, chosen: ChosenPlaces, threshold: float) -> 
 
 def stage_labels(stage: Stage, saved: ContrastsFolder, labels: Labels) -> None:
     """Keep a user's labels with a result, whose report and later tables use them."""
-    volume = np.asarray(labels.image.dataobj).astype(np.int32)
-    write_image(stage(saved.file("labels")), MaskedGrid.from_image(labels.image).placed(volume))
+    image = labels.image
+    if not isinstance(image, DenseImage):
+        image = MaskedGrid.from_image(image).placed(np.asarray(image.dataobj).astype(np.int32))
+    write_image(stage(saved.file("labels")), image)
     names = pd.DataFrame({"index": list(labels.names), "name": list(labels.names.values())})
     write_table(stage(saved.file("label_names")), names)

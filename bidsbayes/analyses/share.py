@@ -17,7 +17,7 @@ from bidsbayes.derivatives.output_folder import describe_output_folder, named_fo
 from bidsbayes.derivatives.subject_maps import SavedMaps, find_dcms, find_evidence, find_maps
 from bidsbayes.inputs.errors import MissingInputError, NothingSelectedError, OutputError, UsageError, listing, suggest
 from bidsbayes.inputs.exclusions import BY_THE_USER, excluded_names
-from bidsbayes.io.names import OWN_SPACES, excluded_entities
+from bidsbayes.io.names import OWN_SPACES, excluded_entities, is_on_surface
 
 logger = logging.getLogger(__name__)
 
@@ -101,11 +101,16 @@ def _contents(results: Sequence[SavedMaps], n_bytes: int) -> str:
     subjects = sorted({f"sub-{saved.entities['sub']}" for saved in results})
     kinds = Counter(type(saved.result) for saved in results)
     lines = [
-        f"Results of {len(subjects)} subjects for a bidsbayes group analysis, {n_bytes / 2**20:.1f} MB in all.",
-        f"Subjects: {listing(subjects, len(subjects))}.",
+        f"Results for a bidsbayes group analysis, {n_bytes / 2**20:.1f} MB in all.",
+        f"Subjects ({len(subjects)}): {listing(subjects, len(subjects))}.",
         "",
         "It holds:",
-        *(f"- {count} {_CONTENTS[kind]}" for kind, count in kinds.items()),
+        *(f"- {_CONTENTS[kind]} ({count})" for kind, count in kinds.items()),
+        *(
+            ["- the cortical meshes that they lie on"]
+            if any(is_on_surface(saved.entities) for saved in results)
+            else []
+        ),
         "- their records: labels, the names and digests of input files, models, counts of events, and head motion",
         "",
         "It holds no anatomical image, no face, no voxel's time series, no report, no log and no covariate.",

@@ -57,7 +57,9 @@ def build_parser() -> Parser:
     add_exclude(data)
     add_list(data, "--session-label", metavar="LABEL", help="sessions (default: all, each on its own)")
     add_list(data, "--task", metavar="LABEL", help="tasks (default: all that have events)")
-    data.add_argument("--space", help="needed if there are several: MNI152NLin2009cAsym:res-2, T1w, native, ...")
+    data.add_argument(
+        "--space", help="needed if there are several: MNI152NLin2009cAsym:res-2, T1w, fsLR, fsaverage5, ..."
+    )
     data.add_argument(
         "--bids-filter-file", type=Path, metavar="FILE", help='fMRIPrep-style JSON; "bold", "t1w" and "t2w" count'
     )

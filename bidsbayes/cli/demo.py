@@ -18,6 +18,7 @@ def build_parser() -> Parser:
     parser = Parser("bidsbayes-demo", "Simulate a study of three sites, analyse it, and print the reports' paths.")
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="gets the folders 'study' and 'results'")
     parser.add_argument("--simulate-only", action="store_true", help="write the study, and leave its analysis to you")
+    parser.add_argument("--surface", action="store_true", help="simulate runs on the cortex (fsaverage5), not volumes")
     return parser
 
 
@@ -27,7 +28,7 @@ def _demo(arguments: argparse.Namespace) -> list[object]:
     study = arguments.out_dir / "study"
     results = arguments.out_dir / "results"
     logger.info(f"Simulating faces and houses in {study}")
-    write_demo_study(study, n_subjects=12, n_runs=1, voxel_size=4)
+    write_demo_study(study, n_subjects=12, n_runs=1, voxel_size=4, surface=arguments.surface)
     head = write_demo_head(study)
     if arguments.simulate_only:
         return [study.resolve()]

@@ -71,7 +71,8 @@ def add_template(group: Any) -> None:
         nargs="+",
         default=[],
         metavar="PATH",
-        help="a TemplateFlow folder (default: $TEMPLATEFLOW_HOME, or its cache), or your own maps of GM and WM",
+        help="a TemplateFlow folder with priors or meshes (default: $TEMPLATEFLOW_HOME, or its cache), or your own "
+        "maps of GM and WM",
     )
 
 

@@ -90,7 +90,7 @@ class ContrastsFolder[Kind: Record](SavedResult[Kind]):
             return anatomical_labels(self.entities.get("space"))
         names = load_table(self.file("label_names"), text=["name"])
         by_index = dict(zip(names["index"].astype(int), names["name"], strict=True))
-        return Labels(load_image(self.file("labels"), "The labels"), by_index)
+        return Labels(load_image(self.file("labels"), "The labels", dense=True), by_index).on(self.domain())
 
     def contrasts(self, test: str | None = "t") -> dict[str, MapSummary]:
         """The summary of each saved t contrast, or F contrast, or of both for ``None``, by its label."""
@@ -192,7 +192,7 @@ class GroupFolder(CohortFolder[GroupRecord], ContrastsFolder[GroupRecord]):
     def shrunk_file(self, dataset: str, label: str) -> Path:
         """A subject's map, shrunk towards the group."""
         site = f"dataset-{file_labels([dataset])[dataset]}_" if dataset else ""
-        return self.folder / "subjects" / f"{site}sub-{label}_{self.stem}_{outputs.SHRUNK_SUBJECT.ending}"
+        return self.folder / "subjects" / f"{site}sub-{label}_{self.path(outputs.SHRUNK_SUBJECT.ending).name}"
 
     def _subjects(self, column: str) -> list[str]:
         path = self.file("subjects")

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.text import read_json
+from bidsbayes.io.dataset import DENSE_RUNS
 from bidsbayes.io.files import staged, write_json
-from bidsbayes.io.names import POOLED_ENTITIES, entities_of, suffix_of, tasks_in
+from bidsbayes.io.names import POOLED_ENTITIES, entities_of, is_on_surface, suffix_of, tasks_in
 
 DESCRIPTION = "dataset_description.json"
 _LOCATIONS = "logs/inputs.json"
@@ -82,6 +83,7 @@ def nearby_files(sources: Mapping[str, Path], entities: Mapping[str, str]) -> li
             named = entities_of(path)
             is_part = all(named.get(key, value) == value for key, value in own.items())
             is_part &= named.get("task", "") in tasks
-            if is_part and suffix_of(path) in _OF_RUNS and named.get("desc", "preproc") == "preproc":
+            is_run = suffix_of(path) in _OF_RUNS or (suffix_of(path) in DENSE_RUNS and is_on_surface(own))
+            if is_part and is_run and named.get("desc", "preproc") == "preproc":
                 found.append(address_of(path, {name: root}))
     return found

@@ -75,7 +75,11 @@ _LABELS = {
     "label_names": Output("desc-labels_dseg.tsv", always_listed=True),
 }
 
+# Of a result on a surface.
+_GEOMETRY = Output("geometry.npz", shared=True, always_listed=True)
+
 FIT = {
+    "geometry": _GEOMETRY,
     "record": Output("likelihood.json", shared=True),
     "likelihood": Output("likelihood.npz", shared=True),
     "run_likelihood": Output("desc-run_likelihood.npz", of_run=True, shared=True),
@@ -96,6 +100,7 @@ FIT = {
 }
 
 EVIDENCE = {
+    "geometry": _GEOMETRY,
     "record": Output("evidence.json", shared=True),
     "totals": Output("evidence.tsv"),
     "evidence": _statmap("model-{model}_stat-logEvidence", shared=True),
@@ -149,6 +154,7 @@ _COHORT = {
     "excluded": Output("excluded.tsv"),
 }
 _COVERAGE = {
+    "geometry": replace(_GEOMETRY, shared=False),
     "count": _statmap("stat-count"),
     "mask": Output("desc-brain_mask.nii.gz"),
     "underlay": Output("underlay.nii.gz"),

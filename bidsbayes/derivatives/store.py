@@ -15,14 +15,21 @@ from typing import Any, ClassVar, Self
 from bidsbayes.derivatives.fingerprint import Fingerprint, output_digest
 from bidsbayes.derivatives.outputs import Output
 from bidsbayes.derivatives.records import Record, was_edited
+from bidsbayes.geometry import Domain, MaskedGrid, SurfaceGrid
+from bidsbayes.inputs.dense import SIDES, is_dense_file
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.text import read_json
+from bidsbayes.io.dense_files import write_gifti
 from bidsbayes.io.files import staged, write_json
-from bidsbayes.io.names import entities_of, sidecar_of, stem_of
+from bidsbayes.io.geometry import load_domain, save_domain
+from bidsbayes.io.images import read_volume
+from bidsbayes.io.names import dense_name, entities_of, gifti_name, is_on_surface, sidecar_of, stem_of
 
 logger = logging.getLogger(__name__)
 
 EDITED = "edited"
+_ALSO_AS_GIFTI = tuple(f"_{suffix}.dscalar.nii" for suffix in ("statmap", "dseg", "betaseries"))
 # From a file's final path to the temporary one that it is written to.
 Stage = Callable[[Path], Path]
 
@@ -61,7 +68,12 @@ class SavedResult[Kind: Record]:
 
     def path(self, ending: str) -> Path:
         """The file with this ending."""
-        return self.folder / f"{self.stem}_{ending}"
+        return self._named(f"{self.stem}_{ending}")
+
+    def _named(self, name: str) -> Path:
+        """Images on a surface are CIFTI, unless volumes were stored under a surface's name."""
+        is_dense = is_on_surface(self.entities) and not (self.folder / name).exists()
+        return self.folder / (dense_name(name) if is_dense else name)
 
     def file(self, key: str, **labels: str) -> Path:
         """One of its ``outputs``."""
@@ -69,7 +81,7 @@ class SavedResult[Kind: Record]:
 
     def run_file(self, key: str, run: Mapping[str, str]) -> Path:
         """One of the ``outputs`` that each run has."""
-        return self.folder / f"{stem_of(self._run_entities(run))}_{self.outputs[key].ending}"
+        return self._named(f"{stem_of(self._run_entities(run))}_{self.outputs[key].ending}")
 
     def _run_entities(self, run: Mapping[str, str]) -> Mapping[str, str]:
         return run
@@ -82,6 +94,18 @@ class SavedResult[Kind: Record]:
     def record(self) -> Kind:
         """What was done, to which files, and how."""
         return self.record_type.read(self.record_file)
+
+    def domain(self) -> Domain:
+        """The places of its maps."""
+        if self.file("geometry").is_file():
+            return load_domain(self.file("geometry"))
+        mask = read_volume(self.file("mask"))
+        return MaskedGrid.from_image(mask, mask)
+
+    def stage_domain(self, stage: Stage, domain: Domain) -> None:
+        """Keep the meshes of a result on a surface. A volume's images say where they lie."""
+        if isinstance(domain, SurfaceGrid):
+            save_domain(stage(self.file("geometry")), domain)
 
     def readable_record(self) -> Kind | None:
         """The record, unless it is missing or damaged."""
@@ -110,6 +134,7 @@ class SavedResult[Kind: Record]:
             else:
                 paths = [self.path(ending) for ending in output.endings(known)]
             yield from paths
+            yield from (gifti_name(path, side) for path in paths if is_dense_file(path) for side in SIDES)
             if output.sidecar:
                 yield from map(sidecar_of, paths)
 
@@ -159,6 +184,7 @@ class SavedResult[Kind: Record]:
                 return drafts[final]
 
             yield draft
+            _add_hemispheres(drafts, draft)
             files = {path: written for path, written in self.own_files().items() if path in keeping}
             files |= {final: output_digest(temporary) for final, temporary in drafts.items()}
             listed = {path.relative_to(self.folder).as_posix(): written for path, written in files.items()}
@@ -199,6 +225,15 @@ class SavedResult[Kind: Record]:
                 set_aside(path, self.out_dir)
             else:
                 logger.warning(f"{path} was changed after it was written. It is kept, but belongs to no result now.")
+
+
+def _add_hemispheres(drafts: Mapping[Path, Path], stage: Stage) -> None:
+    """The maps of data that came as GIFTI are also written so."""
+    for final, temporary in list(drafts.items()):
+        if final.name.endswith(_ALSO_AS_GIFTI) and (image := read_header(temporary, dense=True)).layout.form == "gifti":
+            for side in image.layout.mesh_sizes:
+                if gifti_name(final, side) not in drafts:
+                    write_gifti(stage(gifti_name(final, side)), image, side)
 
 
 def set_aside(path: Path, out_dir: Path) -> None:

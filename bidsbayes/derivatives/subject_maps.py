@@ -190,7 +190,8 @@ def saved_maps(fit: FitFolder) -> SavedMaps:
 def _foreign_maps(root: Path) -> list[SavedMaps]:
     """The maps of one session, task and contrast are the parts of one result."""
     singles: dict[str, SavedMaps] = {}
-    for path in sorted(root.rglob("sub-*_stat-effect_*statmap.nii*")):
+    volumes = sorted(root.rglob("sub-*_stat-effect_*statmap.nii*"))
+    for path in volumes or sorted(root.rglob("sub-*_stat-effect_*statmap.dscalar.nii")):
         named = entities_of(path)
         if "contrast" not in named or "derivatives" in path.relative_to(root).parts:
             continue

@@ -4,5 +4,6 @@ from bidsbayes.geometry.domain import Domain
 from bidsbayes.geometry.graph import Graph, VoxelGraph
 from bidsbayes.geometry.grid import MaskedGrid, common_grid
 from bidsbayes.geometry.parcels import Parcels
+from bidsbayes.geometry.surface import SurfaceGrid
 
-__all__ = ["Domain", "Graph", "MaskedGrid", "Parcels", "VoxelGraph", "common_grid"]
+__all__ = ["Domain", "Graph", "MaskedGrid", "Parcels", "SurfaceGrid", "VoxelGraph", "common_grid"]

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from nibabel import Nifti1Image
+from nibabel.affines import apply_affine
 from numpy.typing import ArrayLike, DTypeLike
+from scipy import ndimage
 
 from bidsbayes.geometry.graph import Graph
+from bidsbayes.inputs.dense import DenseImage
+from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import Image
 
 
 class Domain(ABC):
@@ -20,6 +24,9 @@ class Domain(ABC):
     --------
     >>> sphere = faces.grid.image(faces.grid.distances((40, -52, -19)) < 10)
     """
+
+    # Which values of one of its images are the places'.
+    mask: np.ndarray
 
     @property
     @abstractmethod
@@ -57,32 +64,36 @@ class Domain(ABC):
         """Which ``(N,)`` of these places another part of the same grid also has."""
 
     @abstractmethod
-    def require_aligned(self, other: Self, subject: str) -> None:
+    def require_aligned(self, other: Domain, subject: str) -> None:
         """Refuse a domain that is not part of the same grid. ``subject`` starts the message, and names both."""
 
     @abstractmethod
-    def image(self, values: np.ndarray, dtype: DTypeLike = np.float32) -> Nifti1Image:
+    def image(self, values: np.ndarray, dtype: DTypeLike = np.float32) -> Image:
         """``(N, ...)`` values as an image, which is zero elsewhere."""
 
-    def mask_image(self) -> Nifti1Image:
+    def mask_image(self) -> Image:
         """An image that is one at the places, and zero elsewhere."""
         return self.image(np.ones(self.size), np.uint8)
 
-    @abstractmethod
-    def nearest(self, image: Nifti1Image) -> np.ndarray:
+    def nearest(self, image: Image) -> np.ndarray:
         """The nearest values ``(N,)`` of an image on any grid of this space. They are zero outside it."""
+        if isinstance(image, DenseImage):
+            raise InputError("it is on a surface, but the data are volumes. Give a NIfTI volume.")
+        voxels = apply_affine(np.linalg.inv(image.affine), self.positions).T
+        values = np.asarray(image.dataobj, float).reshape(image.shape[:3])
+        return ndimage.map_coordinates(values, voxels, order=0, mode="grid-constant")
 
     @abstractmethod
-    def sample(self, image: Nifti1Image) -> np.ndarray:
+    def sample(self, image: Image) -> np.ndarray:
         """An image on any grid of this space, averaged over each place: ``(N,)``, or ``(C, N)`` if it holds C maps."""
 
     @abstractmethod
-    def interpolate(self, source: Nifti1Image, maps: Sequence[np.ndarray], known: np.ndarray) -> list[np.ndarray]:
+    def interpolate(self, source: Image, maps: Sequence[np.ndarray], known: np.ndarray) -> list[np.ndarray]:
         """Maps that have gaps, each as ``(N,)`` values that are NaN in the gaps.
 
         Parameters
         ----------
-        source : Nifti1Image
+        source : Image
             An image on the grid of the maps, which may be any of this space.
         maps : sequence of ndarray
             Each has the shape of one map of that image.

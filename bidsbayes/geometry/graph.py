@@ -8,8 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from bidsbayes.compute.stencil import Weights
+from bidsbayes.geometry.mesh_spectra import MeshSpectra
 from bidsbayes.geometry.spectra import Spectra
-from bidsbayes.geometry.window import Window
+from bidsbayes.geometry.window import BoxWindow, Window
 
 N_COLOURS = 48
 # Voxels with equal (x + 17 y + 21 z) mod 48 are at least 3.7 steps apart, the most that 48 colours allow.
@@ -27,7 +29,7 @@ class Graph(ABC):
     ----------
     neighbours : ndarray
         ``(N, 6)`` uint32: the preceding place along each axis, then the following one. ``N`` stands for "none": arrays
-        that kernels index with it end in one extra row of zeros.
+        that kernels index with it end in one extra row of zeros. A mesh's is laid out as ``compute.stencil`` says.
     weights : ndarray
         ``(3,)`` float32: the edge weight along each axis, ``(step / length)^2``; zero along an axis without edges.
     degree : ndarray
@@ -35,7 +37,7 @@ class Graph(ABC):
     step : float
         The geometric mean, in mm, of the edges' lengths along the axes that have any.
     edge_weights : ndarray or None
-        ``(N, 6)`` float32: the weight of the edge to each neighbour, if edges along an axis differ.
+        float32: the weight of the edge to each neighbour, if edges along an axis differ.
     """
 
     neighbours: np.ndarray
@@ -54,8 +56,19 @@ class Graph(ABC):
 
     @property
     def following(self) -> np.ndarray:
-        """``(3, N)``: the next place along each axis, or ``N``. This lists every edge once."""
+        """``(K, N)``: each place's later neighbours, or ``N``. This lists every edge once. On a lattice, K is 3."""
         return self.neighbours.T[3:]
+
+    @property
+    def following_weights(self) -> np.ndarray:
+        """The weights of those edges, as ``(K, N)``, or as ``(K,)`` if each row has just one."""
+        return self.weights if self.edge_weights is None else self.edge_weights.T[3:]
+
+    def kernel_weights(self, factor: float | np.float32 = 1) -> Weights:
+        """The edges' weights times a factor, as the kernels take them."""
+        if self.edge_weights is None:
+            return tuple(np.float32(factor) * self.weights)
+        return self.edge_weights if factor == 1 else np.float32(factor) * self.edge_weights
 
     @property
     def zoom(self) -> float:
@@ -75,20 +88,17 @@ class Graph(ABC):
         edges = np.ascontiguousarray(edges, np.float32)
         return replace(self, degree=edges.sum(axis=1), edge_weights=edges)
 
-    @cached_property
-    def strided(self) -> Self:
-        """The graph that joins each place to its neighbours' next neighbours, two steps away along an axis."""
-        padded = np.vstack([self.neighbours, np.full(6, self.size, np.uint32)])
-        neighbours = np.take_along_axis(padded, self.neighbours, axis=0)
-        degree = (neighbours < self.size) @ np.tile(self.weights, 2)
-        return replace(self, neighbours=neighbours, degree=degree, step=2 * self.step, edge_weights=None)
+    @property
+    def strided(self) -> Self | None:
+        """The graph that joins each place to those two steps away along an axis, if it has axes."""
+        return None
 
     @abstractmethod
     def window(self, width: float) -> Window:
         """A Gaussian window for local averages, whose standard deviation is ``width`` steps."""
 
     @abstractmethod
-    def spectra(self) -> Spectra:
+    def spectra(self) -> Spectra | MeshSpectra:
         """What measures the spatial spectrum of maps, and draws new maps that have it."""
 
     @abstractmethod
@@ -124,8 +134,15 @@ class VoxelGraph(Graph):
         weights = np.where(used, (step / sizes) ** 2, 0).astype(np.float32)
         return cls(neighbours, weights, present @ np.tile(weights, 2), step, mask=mask)
 
+    @cached_property
+    def strided(self) -> Self:
+        padded = np.vstack([self.neighbours, np.full(6, self.size, np.uint32)])
+        neighbours = np.take_along_axis(padded, self.neighbours, axis=0)
+        degree = (neighbours < self.size) @ np.tile(self.weights, 2)
+        return replace(self, neighbours=neighbours, degree=degree, step=2 * self.step, edge_weights=None)
+
     def window(self, width: float) -> Window:
-        return Window(self.mask, [width * np.sqrt(weight) for weight in self.weights])
+        return BoxWindow(self.mask, [width * np.sqrt(weight) for weight in self.weights])
 
     def spectra(self) -> Spectra:
         return Spectra(self.mask, self.weights)

@@ -64,7 +64,9 @@ class MaskedGrid(Domain):
             return
         raise InputError(f"{subject} are on different grids, with {fault}. Resample one to the other.")
 
-    def require_aligned(self, other: MaskedGrid, subject: str) -> None:
+    def require_aligned(self, other: Domain, subject: str) -> None:
+        if not isinstance(other, MaskedGrid):
+            raise InputError(f"{subject} are a surface and a volume. Give them all in one space.")
         self.require_same(other.mask.shape, other.affine, subject)
 
     @property
@@ -97,11 +99,6 @@ class MaskedGrid(Domain):
             for v in volumes
         ]
         return np.reshape(sampled, (*values.shape[3:], -1))
-
-    def nearest(self, image: Nifti1Image) -> np.ndarray:
-        voxels = apply_affine(np.linalg.inv(image.affine), self.positions).T
-        values = np.asarray(image.dataobj, float).reshape(image.shape[:3])
-        return ndimage.map_coordinates(values, voxels, order=0, mode="grid-constant")
 
     def interpolate(self, source: Nifti1Image, maps: Sequence[np.ndarray], known: np.ndarray) -> list[np.ndarray]:
         """Values are trilinear. A voxel is in a gap if half of its weight falls there."""

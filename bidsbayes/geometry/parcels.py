@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from nibabel import Nifti1Image
 
 from bidsbayes.geometry.domain import Domain
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.images import ImageLike, load_image
+from bidsbayes.inputs.images import Image, ImageLike, count_maps, load_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +49,9 @@ class Parcels:
     @classmethod
     def from_atlas(cls, domain: Domain, atlas: ImageLike, names: Mapping[int, str] | None = None) -> Parcels:
         """From an image of whole numbers on any grid of the domain's space. Each place takes the nearest one."""
-        image = load_image(atlas, "An atlas")
+        image = load_image(atlas, "An atlas", dense=True, both_sides=True)
         check_atlas(image)
+        names = names or getattr(image, "label_names", None)
         return cls.from_labels(domain, domain.nearest(image).astype(int), names)
 
     @cached_property
@@ -77,17 +77,17 @@ class Parcels:
         starts = np.cumsum(self.sizes) - self.sizes
         return np.add.reduceat(values[..., self.order], starts, axis=-1, dtype=float) / self.sizes
 
-    def image(self, values: np.ndarray) -> Nifti1Image:
+    def image(self, values: np.ndarray) -> Image:
         """An image in which each place has its region's entry of ``(G,)`` values. It is zero elsewhere."""
         at_places = np.zeros(self.domain.size)
         at_places[self.order] = np.repeat(values, self.sizes)
         return self.domain.image(at_places)
 
 
-def check_atlas(atlas: Nifti1Image) -> None:
+def check_atlas(atlas: Image) -> None:
     """Refuse an image that does not hold labels."""
     values = np.asarray(atlas.dataobj)
-    if np.prod(atlas.shape[3:]) != 1 or not np.array_equal(values, np.rint(values)) or values.min() < 0:
+    if count_maps(atlas) != 1 or not np.array_equal(values, np.rint(values)) or values.min() < 0:
         raise InputError(
             "An atlas must be one volume of whole numbers, with zero for no region. Give its labels, not probabilities."
         )

@@ -1,23 +1,24 @@
 """The spatial-prior GLM, from images to contrasts."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 
 import numpy as np
 import pandas as pd
 from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry.of_images import domain_of
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.bad_scans import BadScans, fill_scans, find_bad_scans, with_censoring
 from bidsbayes.glm.estimability import check_design, independent_rows
 from bidsbayes.glm.fir import effect_weights, response_curves
 from bidsbayes.glm.likelihood import Likelihood, pool_likelihoods
 from bidsbayes.glm.ppm import ContrastMaps
-from bidsbayes.glm.series import check_bold_shape, masked_series
+from bidsbayes.glm.series import count_scans, masked_series
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.choices import DEFAULT_DRAWS, BadScanRule, Inference, PpmName, PriorName
@@ -176,6 +177,7 @@ def fit_glm(
     design: pd.DataFrame | Sequence[pd.DataFrame],
     *,
     mask: ImageLike | None = None,
+    meshes: Sequence[object] | Mapping[str, object] | None = None,
     effects: Sequence[str] | None = None,
     prior: PriorName = "adaptive",
     ppm: PpmName = "protected",
@@ -193,12 +195,14 @@ def fit_glm(
 
     Parameters
     ----------
-    bold : Nifti1Image or path, or a list of them
-        A 4D image, or a list of runs on one grid.
+    bold : Nifti1Image, Cifti2Image, SurfaceImage or path, or a list of them
+        A 4D image or a dense series, or a list of runs on one grid. Results are images of the same kind.
     design : DataFrame, or a list of them
         One row for each scan and one named column for each regressor, or a list with one for each run.
     mask : Nifti1Image or path or None
-        A 3D image on the same grid. Voxels that are constant or not finite are always left out.
+        One map on the same grid. Places that are constant or not finite are always left out.
+    meshes : pair of path, GiftiImage or nilearn mesh, optional
+        For CIFTI or GIFTI, the left and right midthickness. A ``SurfaceImage`` has its own.
     effects : sequence of str or None
         The columns that contrasts may name (default: all). The others are each run's own nuisance, except
         that ``<effect>_derivative`` and ``<effect>_dispersion`` let an effect's response have another shape.
@@ -236,8 +240,8 @@ def fit_glm(
     sampler = Sampler.from_options(inference, n_draws, seed, n_threads)
     images = list(bold) if isinstance(bold, Sequence) and not isinstance(bold, str) else [bold]
     designs: list[pd.DataFrame] = list(design) if isinstance(design, list | tuple) else [design]
-    shapes = [peek_image(image, "BOLD data").shape for image in images]
-    mask_image = None if mask is None else load_image(mask, "The mask")
+    headers = [peek_image(image, "BOLD data", dense=True) for image in images]
+    mask_image = None if mask is None else load_image(mask, "The mask", dense=True)
     if isinstance(tissues, str):
         raise TypeError("Give the tissues as a list, even if one image holds them all.")
     tissue_images = [load_image(tissue, "A tissue's map") for tissue in tissues]
@@ -259,12 +263,11 @@ def fit_glm(
 
     runs = []
     found: list[BadScans] = []
-    for source, shape, table in zip(images, shapes, designs, strict=True):
+    for source, header, table in zip(images, headers, designs, strict=True):
         present = [name for name in wanted if name in table.columns]
-        with opened(source, "BOLD data") as image:
-            check_bold_shape(shape)
-            check_design(table, present, shape[3], ar_order)
-            grid = MaskedGrid.from_image(image, mask_image)
+        with opened(source if isinstance(source, str | PathLike) else header, "BOLD data", dense=True) as image:
+            check_design(table, present, count_scans(header), ar_order)
+            grid = domain_of(image, mask_image, meshes)
             series = masked_series(image, grid.mask, n_threads)
         bad = find_bad_scans(series, table, present, rule=bad_scans)
         found.append(bad)

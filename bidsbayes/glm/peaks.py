@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from bidsbayes.geometry import Domain
 from bidsbayes.geometry.labels import Labels, anatomical_labels
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.inputs.errors import UsageError
 from bidsbayes.inputs.images import ImageLike
 
@@ -69,11 +70,17 @@ def _local_peaks(points: np.ndarray, clusters: np.ndarray, distance: float) -> n
     return np.array(peaks)
 
 
+def count_places(table: pd.DataFrame) -> pd.Series:
+    """The size of each row's cluster: its voxels and any vertices."""
+    return table["voxels"] + table.get("vertices", 0)
+
+
 def labels_for(domain: Domain, space: str | None, labels: Labels | ImageLike | None) -> Labels | None:
     """As ``anatomical_labels``, but with no space's name, the images' header may say that they are in MNI space."""
     if space is None and getattr(domain, "space_code", None) == _NIFTI_MNI_CODE:
         space = "MNI"
-    return anatomical_labels(space, labels)
+    found = anatomical_labels(space, labels)
+    return found.on(domain) if found and isinstance(found.image, DenseImage) else found
 
 
 def with_names(peaks: pd.DataFrame, labels: Labels | None) -> pd.DataFrame:

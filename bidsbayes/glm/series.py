@@ -1,29 +1,33 @@
 """The time series inside a mask, taken from a 4D image without holding the whole image."""
 
 import numpy as np
-from nibabel import Nifti1Image
 from nibabel.arrayproxy import ArrayProxy
 
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.inputs.choices import MAX_GRID_VOXELS, MAX_SCANS, MAX_SERIES_VALUES
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.images import Image, count_maps, map_shape
 
 _VALUES_PER_READ = 2**22
+_PLACES_PER_COPY = 256
 
 
-def check_bold_shape(shape: tuple[int, ...]) -> None:
+def count_scans(bold: Image) -> int:
     """Refuse an image that is no time series, or is past the limits."""
-    if len(shape) != 4:
+    shape = bold.shape
+    if len(shape) != 4 and not isinstance(bold, DenseImage):
         raise InputError(f"BOLD data must be a 4D image, but this one has shape {shape}.")
-    if shape[3] > MAX_SCANS or np.prod(shape[:3], dtype=float) > MAX_GRID_VOXELS:
+    if count_maps(bold) > MAX_SCANS or np.prod(map_shape(bold), dtype=float) > MAX_GRID_VOXELS:
         raise InputError(
             f"The image's shape, {shape}, is past the limit of {MAX_GRID_VOXELS:,} voxels and {MAX_SCANS:,} scans."
         )
+    return count_maps(bold)
 
 
-def masked_series(bold: Nifti1Image, mask: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
-    """The scaled values inside the mask, as ``(T, N)`` float32."""
-    n_scans = bold.shape[3]
+def masked_series(bold: Image, mask: np.ndarray, n_threads: int | None = 1) -> np.ndarray:
+    """The scaled values inside a domain's mask, as ``(T, N)`` float32."""
+    n_scans = count_maps(bold)
     n_voxels = int(mask.sum())
     if n_scans * n_voxels > MAX_SERIES_VALUES:
         raise InputError(
@@ -31,6 +35,8 @@ def masked_series(bold: Nifti1Image, mask: np.ndarray, n_threads: int | None = 1
             "Use a tighter mask."
         )
     data = bold.dataobj
+    if isinstance(bold, DenseImage):
+        return _dense_series(np.asarray(data), np.flatnonzero(mask), n_threads)
     if type(data) is ArrayProxy:
         # Otherwise each read would decompress the file from its start.
         layout = (data.shape, data.dtype, data.offset, data.slope, data.inter)
@@ -50,6 +56,17 @@ def masked_series(bold: Nifti1Image, mask: np.ndarray, n_threads: int | None = 1
     thread_map(
         read, blocks(n_scans, max(1, _VALUES_PER_READ // mask.size)), n_threads if isinstance(data, np.ndarray) else 1
     )
+    return series
+
+
+def _dense_series(values: np.ndarray, columns: np.ndarray, n_threads: int | None) -> np.ndarray:
+    series = np.empty((len(values), len(columns)), np.float32)
+
+    def copy(block: slice) -> None:
+        series[:, block] = values.T[columns[block]].T
+
+    # CIFTI keeps each place's scans together. Small blocks are transposed within the cache.
+    thread_map(copy, blocks(len(columns), _PLACES_PER_COPY), n_threads)
     return series
 
 

@@ -1,5 +1,6 @@
 """Each trial's own response, by least squares separate (Mumford et al. 2012, NeuroImage 59:2636)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,11 @@ from scipy.linalg import orth
 from scipy.signal import lfilter
 
 from bidsbayes.compute.threads import blocks, serial_blas, thread_map
-from bidsbayes.geometry import Domain, MaskedGrid
+from bidsbayes.geometry import Domain
+from bidsbayes.geometry.of_images import domain_of
 from bidsbayes.glm.bad_scans import fill_scans, find_bad_scans, with_censoring
 from bidsbayes.glm.design import make_design, regressors, scan_times
-from bidsbayes.glm.series import check_bold_shape, masked_series
+from bidsbayes.glm.series import count_scans, masked_series
 from bidsbayes.inputs.choices import MAX_TRIALS
 from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.events import MODULATION, checked_events
@@ -134,6 +136,7 @@ def fit_single_trials(
     repetition_time: float,
     *,
     mask: ImageLike | None = None,
+    meshes: Sequence[object] | None = None,
     start_time: float | None = None,
     high_pass: float = 128.0,
     confounds: pd.DataFrame | None = None,
@@ -152,6 +155,8 @@ def fit_single_trials(
         As for ``make_design``.
     mask : Nifti1Image or path or None
         A 3D image on the same grid.
+    meshes : pair, optional
+        As for ``fit_glm``.
     whiten : bool
         Whether each voxel's noise is AR(1). If not, estimates are ordinary least squares.
     n_threads : int or None
@@ -168,10 +173,10 @@ def fit_single_trials(
     >>> classifier.fit(found.estimates, found.trials["trial_type"])
     """
     check_trial_count(len(events))
-    mask_image = None if mask is None else load_image(mask, "The mask")
-    with opened(bold, "BOLD data") as image:
-        check_bold_shape(image.shape)
-        grid = MaskedGrid.from_image(image, mask_image)
+    mask_image = None if mask is None else load_image(mask, "The mask", dense=True)
+    with opened(bold, "BOLD data", dense=True) as image:
+        count_scans(image)
+        grid = domain_of(image, mask_image, meshes)
         series = masked_series(image, grid.mask, n_threads)
     n_scans = len(series)
     plain = events.drop(columns=MODULATION, errors="ignore")

@@ -9,7 +9,8 @@ import pandas as pd
 from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import serial_blas
-from bidsbayes.geometry import Domain, MaskedGrid, Parcels, common_grid
+from bidsbayes.geometry import Domain, Parcels
+from bidsbayes.geometry.of_images import common_domain
 from bidsbayes.glm import ContrastMaps, RegionEffect
 from bidsbayes.glm.any_effect import AnyEffect, any_effect
 from bidsbayes.glm.estimability import independent_rows
@@ -265,6 +266,7 @@ def fit_group(
     design: pd.DataFrame,
     *,
     mask: ImageLike | None = None,
+    meshes: Sequence[object] | Mapping[str, object] | None = None,
     sites: Sequence[object] | None = None,
     prior: PriorName = "adaptive",
     ppm: PpmName = "protected",
@@ -286,6 +288,8 @@ def fit_group(
         One row for each person, used as given. Do not put sites in it.
     mask : Nifti1Image or path or None
         Gives the grid (default: the subjects' commonest), and limits the voxels.
+    meshes : pair, optional
+        For maps on a surface, as for ``fit_glm``. The default is the mean of the meshes that the maps hold.
     sites : sequence or None
         Each person's site. Sites get their own mean and variance, and covariates are estimated within them.
     prior : str
@@ -323,11 +327,8 @@ def fit_group(
         raise TypeError("Give the effects as a list, with an image or a path for each person, and the variances too.")
     if len(effects) != len(design) or (variances is not None and len(variances) != len(design)):
         raise InputError(f"The design has {len(design)} rows. Give that many effects, and that many variances or None.")
-    if mask is None:
-        grid = common_grid([peek_image(effect, "An effect") for effect in effects])
-    else:
-        mask = load_image(mask, "The mask")
-        grid = MaskedGrid.from_image(mask, mask)
+    mask = None if mask is None else load_image(mask, "The mask", dense=True)
+    grid = common_domain([peek_image(effect, "An effect", dense=True) for effect in effects], mask, meshes)
     pairs = zip(effects, [None] * len(effects) if variances is None else variances, strict=True)
     readers = [partial(read_on_grid, grid, effect, variance) for effect, variance in pairs]
     stack = stack_maps(grid, readers, fewest_subjects(planned), n_threads)

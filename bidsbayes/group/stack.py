@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel import Nifti1Image
 
 from bidsbayes.compute.threads import thread_map
-from bidsbayes.geometry import Domain, MaskedGrid
+from bidsbayes.geometry import Domain
+from bidsbayes.geometry.of_images import require_same_places
 from bidsbayes.inputs.choices import MAX_SERIES_VALUES
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.images import ImageLike, load_image, opened
+from bidsbayes.inputs.images import Image, ImageLike, count_maps, load_image, map_shape, opened
 
 # An effect and its variance, if there is one, as (N,) values that are NaN where there are no data.
 Pair = tuple[np.ndarray, np.ndarray | None]
@@ -28,14 +29,16 @@ class Stack:
         return f"<Stack | {len(self.effects):,} subjects, {self.grid.size:,} voxels>"
 
 
-def on_grid(grid: Domain, effect: Nifti1Image, variance: Nifti1Image | None) -> Pair:
+def on_grid(grid: Domain, effect: Image, variance: Image | None) -> Pair:
     """A subject's maps on a grid. A variance that is not positive or, without one, an effect of zero is missing."""
-    if any(np.prod(image.shape[3:]) != 1 or len(image.shape) < 3 for image in (effect, variance) if image is not None):
+    images = [effect] if variance is None else [effect, variance]
+    if any(
+        count_maps(image) != 1 or len(image.shape) < (2 if isinstance(image, DenseImage) else 3) for image in images
+    ):
         raise InputError("Each effect and variance must be one 3D image.")
-    maps = [np.asarray(effect.dataobj, np.float32).reshape(effect.shape[:3])]
     if variance is not None:
-        MaskedGrid.from_image(effect).require_same(variance.shape, variance.affine, "An effect and its variance")
-        maps.append(np.asarray(variance.dataobj, np.float32).reshape(effect.shape[:3]))
+        require_same_places(effect, variance, "An effect and its variance")
+    maps = [np.asarray(image.dataobj, np.float32).reshape(map_shape(effect)) for image in images]
     known = np.isfinite(maps[0]) & (maps[0] != 0 if variance is None else np.isfinite(maps[1]) & (maps[1] > 0))
     maps = grid.interpolate(effect, maps, known)
     return maps[0], None if variance is None else maps[1]
@@ -43,8 +46,8 @@ def on_grid(grid: Domain, effect: Nifti1Image, variance: Nifti1Image | None) -> 
 
 def read_on_grid(grid: Domain, effect: ImageLike, variance: ImageLike | None) -> Pair:
     """``on_grid``, for images or their files."""
-    variance_image = None if variance is None else load_image(variance, "A variance")
-    with opened(effect, "An effect") as effect_image:
+    variance_image = None if variance is None else load_image(variance, "A variance", dense=True)
+    with opened(effect, "An effect", dense=True) as effect_image:
         return on_grid(grid, effect_image, variance_image)
 
 

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Protocol, Self
 
 import numpy as np
-from nibabel import Nifti1Image
 from numpy.typing import ArrayLike
 
-from bidsbayes.inputs.errors import InputError, UsageError
-from bidsbayes.inputs.images import ImageLike, load_image
+from bidsbayes.inputs.errors import InputError, UsageError, error_context
+from bidsbayes.inputs.images import Image, ImageLike, count_maps, load_image
 from bidsbayes.inputs.tables import read_table
 
-_FORMS = "Write 'NAME=X,Y,Z,RADIUS' in mm, or 'NAME=IMAGE' with a NIfTI mask."
+_FORMS = "Write 'NAME=X,Y,Z,RADIUS' in mm, or 'NAME=IMAGE' with a mask."
 
 
 class Places(Protocol):
@@ -23,7 +22,7 @@ class Places(Protocol):
 
     def distances(self, point: ArrayLike) -> np.ndarray: ...
 
-    def nearest(self, image: Nifti1Image) -> np.ndarray: ...
+    def nearest(self, image: Image) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class RegionOfInterest:
         name, _, where = (part.strip() for part in text.partition("="))
         if not name or not where:
             raise UsageError(f"The region '{text}' needs a name and a place. {_FORMS}")
-        if where.lower().endswith((".nii", ".nii.gz")):
+        if where.lower().endswith((".nii", ".nii.gz", ".gii")):
             return cls(name, image=Path(where).expanduser().absolute())
         try:
             # Coordinates that are copied from a paper have its minus sign.
@@ -73,11 +72,12 @@ def regions_of_interest(texts: Iterable[str]) -> list[RegionOfInterest]:
 
 def places_in(mask: ImageLike, domain: Places) -> np.ndarray:
     """Which ``(N,)`` places are in a mask on any grid of their space: those whose nearest voxel is positive."""
-    image = load_image(mask, "A mask")
-    if np.prod(image.shape[3:]) != 1:
-        subject = "A mask" if image is mask else f"The mask {mask}"
+    image = load_image(mask, "A mask", dense=True)
+    if count_maps(image) != 1:
+        subject = "A mask" if not isinstance(mask, str | Path) else f"The mask {mask}"
         raise InputError(f"{subject} must be one volume, but its shape is {image.shape}.")
-    return domain.nearest(image) > 0
+    with error_context(mask if isinstance(mask, str | Path) else "The mask"):
+        return domain.nearest(image) > 0
 
 
 def names_file(atlas: Path) -> Path:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, get_args
 
-from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
+from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 from pydantic.alias_generators import to_snake
 
 from bidsbayes.analyses.dcm.evoked import fit_evoked_file
@@ -26,7 +26,9 @@ from bidsbayes.io.designs import load_design
 class _ExtractRegionsInputSpec(StepInputSpec):
     model_file = File(exists=True, mandatory=True, desc="a TOML model space, whose regions say where they are")
     bold_files = InputMultiObject(File(exists=True), mandatory=True, desc="one person's preprocessed runs")
-    mask_files = InputMultiObject(File(exists=True), mandatory=True)
+    mask_files = InputMultiObject(
+        traits.Either(File(exists=True), Directory(exists=True)), mandatory=True, desc="as FitRun takes them"
+    )
     design_files = InputMultiObject(File(exists=True), mandatory=True, desc="from BuildDesign")
     censored = traits.List(traits.List(traits.Int), desc="from BuildDesign, for each run")
     effects = traits.List(traits.List(traits.Str), desc="from BuildDesign, for each run")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from nipype.interfaces.base import File, InputMultiObject, TraitedSpec, traits
+from nipype.interfaces.base import Directory, File, InputMultiObject, TraitedSpec, traits
 
 from bidsbayes.analyses.subject.contrasts import map_contrast
 from bidsbayes.analyses.subject.designs import build_design
@@ -14,7 +14,7 @@ from bidsbayes.derivatives.records import BadScanList
 from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.glm.design import scan_times
 from bidsbayes.glm.estimates import Estimate
-from bidsbayes.glm.series import check_bold_shape
+from bidsbayes.glm.series import count_scans
 from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings, RegionSettings, RunSettings
 from bidsbayes.inputs.regions import RegionOfInterest
@@ -27,7 +27,7 @@ from bidsbayes.statsmodel import StatsModel, flag_model
 
 
 class _RunInputSpec(StepInputSpec):
-    bold_file = File(exists=True, mandatory=True, desc="a preprocessed, unsmoothed run")
+    bold_file = File(exists=True, mandatory=True, desc="a preprocessed, unsmoothed run; of GIFTI, the left hemisphere")
 
 
 class _BuildDesignInputSpec(_RunInputSpec):
@@ -55,10 +55,9 @@ class BuildDesign(Step):
 
     def _step(self, folder: Path) -> dict[str, Any]:
         given = self.inputs
-        image = read_header(Path(given.bold_file))
-        check_bold_shape(image.shape)
+        image = read_header(Path(given.bold_file), dense=True)
         built = build_design(
-            image.shape[3],
+            count_scans(image),
             given.events_file and Path(given.events_file),
             given.confounds_file and Path(given.confounds_file),
             given.repetition_time,
@@ -84,7 +83,12 @@ class _FitRunInputSpec(_RunInputSpec):
     trials_file = File(exists=True, requires=["summary"], desc="from BuildDesign, for the extra files and for a PPI")
     summary = traits.Dict(desc="from BuildDesign")
     ppi_seed = traits.Str(desc="the seed of a PPI, as --roi gives it")
-    mask_file = File(exists=True, mandatory=True)
+    mask_file = traits.Either(
+        File(exists=True),
+        Directory(exists=True),
+        mandatory=True,
+        desc="on a surface: the left midthickness mesh, a TemplateFlow folder, or the run itself to look for meshes",
+    )
     design_file = File(exists=True, mandatory=True, desc="a table with one row for each scan")
     effects = traits.List(traits.Str, mandatory=True, desc="the columns that contrasts may name")
     censored = traits.List(traits.Int, usedefault=True, desc="scans with their own design column, counted from 0")

@@ -11,14 +11,17 @@ from bidsbayes.analyses.map_files import write_maps
 from bidsbayes.derivatives.folders import SelectionFolder
 from bidsbayes.derivatives.outputs import REGIONAL, T_CONTRAST
 from bidsbayes.group import fit_group
+from bidsbayes.inputs.dense import is_dense_file
 from bidsbayes.inputs.errors import InputError
-from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.interfaces.base import Step, paths
 from bidsbayes.interfaces.glm import ContrastInputSpec, ContrastOutputSpec, contrast_outputs
 from bidsbayes.interfaces.people import PeopleInputSpec, people_of
 from bidsbayes.io.atlases import read_atlas
 from bidsbayes.io.designs import load_design
+from bidsbayes.io.geometry import group_domain
+from bidsbayes.io.images import image_name
+from bidsbayes.io.names import entities_of
 
 
 class _FitGroupInputSpec(ContrastInputSpec):
@@ -48,10 +51,12 @@ class FitGroup(Step):
         given = self.inputs
         settings = MapSettings.checked(**given.settings)
         atlas = read_atlas(Path(given.atlas_file), None) if given.atlas_file else None
+        effects = paths(given.effect_files)
         fit = fit_group(
-            [read_header(path) for path in paths(given.effect_files)],
-            [read_header(path) for path in paths(given.variance_files)] or None,
+            effects,
+            paths(given.variance_files) or None,
             load_design(Path(given.design_file)),
+            meshes=getattr(group_domain(effects), "meshes", None),
             sites=given.sites or None,
             prior=settings.prior,
             ppm=settings.ppm,
@@ -61,7 +66,10 @@ class FitGroup(Step):
             n_threads=given.num_threads,
         )
         outputs = T_CONTRAST | REGIONAL if atlas else T_CONTRAST
-        files = {key: folder / output.ending.format(contrast=given.label) for key, output in outputs.items()}
+        files = {
+            key: folder / image_name(output.ending.format(contrast=given.label), fit.grid)
+            for key, output in outputs.items()
+        }
         maps = fit.contrast(given.contrast)
         summary = write_maps(given.label, maps, settings, files.__getitem__)
         if atlas:
@@ -100,7 +108,12 @@ class SelectModels(Step):
             raise InputError(f"Give each person one map of evidence for each of the {len(models)} different models.")
         files = [dict(zip(models, paths(own), strict=True)) for own in given.evidence_files]
         cohort, results = people_of(files, None, given.sites)
-        plan = SelectionPlan({"input": "evidence"}, models, cohort, results, given.probability, given.seed)
+        space = (
+            {"space": entities_of(first).get("space", "fsLR")}
+            if is_dense_file(first := given.evidence_files[0][0])
+            else {}
+        )
+        plan = SelectionPlan(space | {"input": "evidence"}, models, cohort, results, given.probability, given.seed)
         saved = select_models(plan, SelectionFolder(folder, plan.entities), given.num_threads)
         outputs: dict[str, Any] = {f"{key}_file": saved.file(key) for key in ("winner", "models", "omnibus_risk")}
         for key in ("expected", "exceedance", "protected_exceedance"):

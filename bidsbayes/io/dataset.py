@@ -15,6 +15,7 @@ from bidsbayes.inputs.text import read_json
 from bidsbayes.io.names import GRID_ENTITIES, LONG_ENTITIES, describes, entities_of, space_of, suffix_of
 
 IMAGE_EXTENSIONS = (".nii", ".nii.gz")
+DENSE_RUNS = ("bold.dtseries.nii", "bold.func.gii", "bold.ptseries.nii")
 _TIMING_KEYS = ("RepetitionTime", "StartTime", "SliceTiming", "DelayTime")
 Query = Mapping[str, Any]
 
@@ -105,6 +106,14 @@ class Dataset:
         """The volumes with a suffix that pass the queries."""
         datatype = "func" if suffix == "bold" else "anat"
         return passing(self._files(datatype, [suffix + extension for extension in IMAGE_EXTENSIONS]), queries)
+
+    def dense_runs(self) -> list[Path]:
+        """The CIFTI and GIFTI runs. Of a pair of hemispheres, the left stands for both."""
+        paths = self._files("func", DENSE_RUNS)
+        names = {path.name for path in paths}
+        return [
+            path for path in paths if "hemi-R" not in path.name or path.name.replace("hemi-R", "hemi-L") not in names
+        ]
 
     def events(self) -> list[Path]:
         """The events files that lie beside BOLD images, or where those would be."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bidsbayes.inputs.dense import is_dense_file
 from bidsbayes.inputs.errors import (
     InputError,
     MissingInputError,
@@ -15,7 +16,7 @@ from bidsbayes.inputs.errors import (
     suggest,
 )
 from bidsbayes.inputs.exclusions import BY_THE_USER
-from bidsbayes.io.dataset import Dataset, Query, list_subjects, listed_subjects, passing, read_description
+from bidsbayes.io.dataset import DENSE_RUNS, Dataset, Query, list_subjects, listed_subjects, passing, read_description
 from bidsbayes.io.names import (
     GRID_ENTITIES,
     acquisition_of,
@@ -23,9 +24,11 @@ from bidsbayes.io.names import (
     entities_of,
     excluded_entities,
     is_in_space,
+    is_on_surface,
     run_name,
     space_of,
     stem_of,
+    suffix_of,
 )
 from bidsbayes.io.run_files import gather_runs
 from bidsbayes.io.runs import Omission, RunFiles, Selection
@@ -38,9 +41,9 @@ _NOT_PREPROCESSED = "it was not preprocessed"
 def is_preprocessed(root: Path) -> bool:
     """Whether a data set holds derivatives. The answer is the same for all of its subjects."""
     derived = str(read_description(root).get("DatasetType")).lower() == "derivative"
-    return derived or any(
-        path for level in ("", "ses-*/") for path in root.glob(f"sub-*/{level}func/*_desc-preproc_bold.*")
-    )
+    endings = ("desc-preproc_bold.*", *DENSE_RUNS)
+    patterns = (f"sub-*/{level}func/*_{ending}" for level in ("", "ses-*/") for ending in endings)
+    return derived or any(path for pattern in patterns for path in root.glob(pattern))
 
 
 def find_runs(
@@ -57,12 +60,16 @@ def find_runs(
     versions = _magnitudes(prepared.images("bold"))
     acquired = _magnitudes(raw.images("bold")) if derivatives else []
     has_any = any((root / f"sub-{label}").is_dir() for label in subjects)
-    images = _chosen_versions(versions, selection, root) if has_any else []
+    if dense := _dense_versions(prepared, versions, selection):
+        images = _chosen_of(dense, selection, root)
+        versions += dense
+    else:
+        images = _chosen_of(_usable_volumes(versions, selection, root), selection, root) if has_any else []
 
     others = _other_runs(images, [*acquired, *versions], raw.events())
     reasons = _reasons_against(others, selection)
     wanted = {entities_of(path)["sub"] for path in set(acquired) & set(others) - set(reasons)}
-    made = {stem_of(acquisition_of(entities_of(path))) for path in versions if "desc" in entities_of(path)}
+    made = {stem_of(acquisition_of(entities_of(path))) for path in versions if not _is_raw(path)}
     for path in others:
         is_made = stem_of(acquisition_of(entities_of(path))) in made
         reasons.setdefault(path, f"{_NOT_PREPROCESSED} in the chosen space" if is_made else _NOT_PREPROCESSED)
@@ -170,8 +177,20 @@ def _check_exclusions(roots: Sequence[Path], selection: Selection, available: Se
         raise UsageError(f"--exclude names '{name}', which matches nothing in the study. {suggest(name, known)}")
 
 
-def _chosen_versions(versions: Sequence[Path], selection: Selection, root: Path) -> list[Path]:
-    """The preprocessed images of the selected runs, in one space."""
+def _dense_versions(prepared: Dataset, volumes: Sequence[Path], selection: Selection) -> list[Path]:
+    """The runs on surfaces, if a surface is asked for or there are no others. CIFTI comes before GIFTI."""
+    is_asked = is_on_surface({"space": (selection.space or "").partition(":")[0]})
+    if not is_asked and not all(map(_is_raw, volumes)):
+        return []
+    dense = _magnitudes(prepared.dense_runs())
+    if not any("desc" in query for query in selection.queries):
+        dense = [path for path in dense if entities_of(path).get("desc", "preproc") == "preproc"]
+    wanted = [path for path in passing(dense, selection.queries) if is_in_space(entities_of(path), selection.space)]
+    kind = next((kind for kind in DENSE_RUNS if any(suffix_of(path) == kind for path in wanted)), None)
+    return [path for path in dense if kind in (None, suffix_of(path))]
+
+
+def _usable_volumes(versions: Sequence[Path], selection: Selection, root: Path) -> list[Path]:
     usable = list(versions)
     if not any("desc" in query for query in selection.queries):
         usable = [path for path in versions if entities_of(path).get("desc") == "preproc"]
@@ -184,9 +203,14 @@ def _chosen_versions(versions: Sequence[Path], selection: Selection, root: Path)
         )
     if not usable:
         raise NothingSelectedError(
-            f"{root} has no preprocessed BOLD volume (*_desc-preproc_bold.nii.gz). Give fMRIPrep's output folder with "
-            "--derivatives. Surface data cannot be used; after '--level minimal', rerun it with '--level full'."
+            f"{root} has no preprocessed BOLD volume (*_desc-preproc_bold.nii.gz) or surface. Give fMRIPrep's output "
+            "folder with --derivatives; after '--level minimal', rerun it with '--level full'."
         )
+    return usable
+
+
+def _chosen_of(usable: Sequence[Path], selection: Selection, root: Path) -> list[Path]:
+    """The preprocessed images of the selected runs, in one space."""
     images = passing(usable, selection.queries)
     if not images:
         raise NothingSelectedError(
@@ -220,7 +244,7 @@ def _other_runs(chosen: Sequence[Path], images: Sequence[Path], events: Sequence
 
 
 def _is_raw(path: Path) -> bool:
-    return "desc" not in entities_of(path)
+    return "desc" not in entities_of(path) and not is_dense_file(path)
 
 
 def _is_only_source(
@@ -253,7 +277,7 @@ def _omission(image: Path, reason: str) -> Omission:
 def _not_excluded(images: Sequence[Path], selection: Selection, omitted: list[Omission]) -> list[Path]:
     kept = []
     for path in images:
-        entities = {key: value for key, value in entities_of(path).items() if key != "desc"}
+        entities = {key: value for key, value in entities_of(path).items() if key not in ("desc", "hemi")}
         if selection.excludes(entities_of(path)):
             omitted.append(Omission(entities, BY_THE_USER))
         else:

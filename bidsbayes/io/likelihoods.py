@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.likelihood import Likelihood
 from bidsbayes.io.arrays import open_arrays, save_arrays
+from bidsbayes.io.geometry import domain_arrays, stored_domain
 
 _MAPS = ("estimate", "covariance", "null_maps", "noise_sd", "autocorrelation")
 
@@ -18,14 +18,14 @@ def save_likelihood(path: Path, likelihood: Likelihood) -> None:
     if likelihood.basis:
         arrays |= {f"basis_{name}": getattr(likelihood.basis, name) for name in ("effects", "estimate", "covariance")}
     arrays["null_maps"] = likelihood.null_maps.astype(np.float16)
-    save_arrays(path, arrays | {name: getattr(likelihood.grid, name) for name in ("mask", "affine", "space_code")})
+    save_arrays(path, arrays | domain_arrays(likelihood.grid))
 
 
 def load_likelihood(path: Path | str) -> Likelihood:
     """Read a likelihood. ``GlmFit(load_likelihood(path))`` gives new contrasts in Python."""
     with open_arrays(path, "a saved likelihood") as stored:
         likelihood = Likelihood(
-            grid=MaskedGrid(stored["mask"], stored["affine"], int(stored["space_code"])),
+            grid=stored_domain(stored),
             effects=tuple(stored["effects"].tolist()),
             degrees_of_freedom=int(stored["degrees_of_freedom"]),
             basis=None,

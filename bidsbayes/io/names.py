@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from bidsbayes.inputs.dense import SURFACE_SPACES
+
 # Runs that differ only in these are independent scans of one task, and are pooled.
 POOLED_ENTITIES = ("run", "dir", "acq")
-GRID_ENTITIES = ("space", "cohort", "res")
+GRID_ENTITIES = ("hemi", "space", "cohort", "res", "den")
 # What a name says of an image that is in no template.
-OWN_SPACES = (None, "T1w", "anat")
+OWN_SPACES = (None, "T1w", "anat", "fsnative")
 NATIVE = "native"
 # What pybids and BIDS Stats Models call the entities of a run.
 LONG_ENTITIES = {
@@ -75,7 +77,23 @@ def template_of(entities: Mapping[str, str]) -> str | None:
 def space_of(entities: Mapping[str, str]) -> str:
     """A name's space as ``--space`` takes it, such as ``MNIPediatricAsym:cohort-2:res-1``."""
     space = (template_of(entities) or NATIVE).replace("+", ":cohort-")
-    return f"{space}:res-{entities['res']}" if "res" in entities else space
+    return ":".join([space, *(f"{key}-{entities[key]}" for key in ("res", "den") if key in entities)])
+
+
+def is_on_surface(entities: Mapping[str, str]) -> bool:
+    """Whether a name is that of dense data, and not of a volume."""
+    return "den" in entities or bool(SURFACE_SPACES.fullmatch(entities.get("space", "")))
+
+
+def dense_name(name: str) -> str:
+    """What a result's file is called on a surface."""
+    return re.sub(r"\.nii\.gz$", ".dscalar.nii", name)
+
+
+def gifti_name(path: Path, side: str) -> Path:
+    """The name of one hemisphere of a ``.dscalar.nii`` file."""
+    name = re.sub(r"(^|_)(?=space-)", rf"\1hemi-{side}_", path.name, count=1)
+    return path.with_name(name.removesuffix(".dscalar.nii") + ".func.gii")
 
 
 def is_in_space(entities: Mapping[str, str], space: str | None) -> bool:

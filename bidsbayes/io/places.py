@@ -9,12 +9,13 @@ import numpy as np
 from bidsbayes.geometry import Domain, Parcels
 from bidsbayes.geometry.labels import Labels
 from bidsbayes.geometry.selection import ChosenPlaces
-from bidsbayes.inputs.errors import InputError
+from bidsbayes.inputs.dense import hemisphere_files
+from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.inputs.model import NO_MASK, RegionSettings
 from bidsbayes.inputs.regions import names_file, places_in, regions_of_interest
 from bidsbayes.io.arrays import open_arrays, save_arrays
 from bidsbayes.io.atlases import read_atlas, require_space
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_map
 
 _FEWEST_MASKED = 8
 
@@ -31,25 +32,28 @@ def _atlases(settings: RegionSettings) -> list[Path]:
 def region_files(settings: RegionSettings) -> list[Path]:
     """Every file that these options read."""
     atlases = _atlases(settings)
+    atlases = [
+        one for path in atlases for one in (hemisphere_files(path).values() if path.suffix == ".gii" else [path])
+    ]
     return [*_masks(settings), *atlases, *filter(Path.is_file, map(names_file, atlases))]
 
 
 def check_regions(settings: RegionSettings, space: str | None) -> None:
     """Refuse a file that is missing, empty, or named for another space."""
     for path in _masks(settings):
-        if not np.any(np.asarray(read_volume(path).dataobj) > 0):
+        if not np.any(np.asarray(read_map(path).dataobj) > 0):
             raise InputError(f"The mask {path} is empty. It needs positive values in its region.")
         require_space(path, space, "mask")
     for path in _atlases(settings):
         read_atlas(path, space)
 
 
-def read_labels(settings: RegionSettings) -> Labels | None:
+def read_labels(settings: RegionSettings, domain: Domain) -> Labels | None:
     """Those of ``--labels``."""
     if not settings.labels:
         return None
     atlas = read_atlas(Path(settings.labels), None)
-    return Labels(atlas.image, atlas.names, atlas.file.name)
+    return Labels(atlas.image, atlas.names, atlas.file.name).on(domain)
 
 
 def choose_places(settings: RegionSettings, domain: Domain, earlier: ChosenPlaces | None = None) -> ChosenPlaces:
@@ -66,7 +70,8 @@ def choose_places(settings: RegionSettings, domain: Domain, earlier: ChosenPlace
     if not settings.atlas:
         return chosen
     atlas = read_atlas(Path(settings.atlas), None)
-    parcels = Parcels.from_atlas(domain, atlas.image, atlas.names)
+    with error_context(atlas.file):
+        parcels = Parcels.from_atlas(domain, atlas.image, atlas.names)
     if not parcels.labels:
         raise InputError(f"No region of {atlas.file} holds a voxel of the maps. Check that it is in their space.")
     # Some atlases give a region one name on both sides.

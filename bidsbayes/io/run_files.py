@@ -6,10 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bidsbayes.inputs.dense import is_dense_file
 from bidsbayes.inputs.errors import Faults, InputError, listing
 from bidsbayes.inputs.text import read_text
 from bidsbayes.io.dataset import IMAGE_EXTENSIONS, Dataset, Query, passing, way_to_choose
-from bidsbayes.io.names import GRID_ENTITIES, OWN_SPACES, acquisition_of, describes, entities_of, stem_of, template_of
+from bidsbayes.io.names import (
+    GRID_ENTITIES,
+    OWN_SPACES,
+    acquisition_of,
+    describes,
+    entities_of,
+    is_on_surface,
+    stem_of,
+    template_of,
+)
 from bidsbayes.io.runs import RunFiles
 
 _EVENTS = ("events.tsv",)
@@ -63,15 +73,24 @@ def _gather(bold: Path, prepared: Dataset, raw: Dataset, t1w_query: Query) -> Ru
         with faults.collected():
             _check_same(tables)
 
+    is_dense = is_dense_file(bold)
+    implied = {"space": "fsLR"} if is_dense and "space" not in entities else {}
+    if is_dense != is_on_surface(entities | implied):
+        faults.append(
+            InputError(
+                f"{bold} is named as if it were {'a volume' if is_dense else 'on a surface'}. Correct its space."
+            )
+        )
+
     def anatomical(suffix: str, **wanted: str) -> Path | None:
-        return _anatomical(prepared, folder, entities, suffix, wanted, t1w_query)
+        return None if is_dense else _anatomical(prepared, folder, entities, suffix, wanted, t1w_query)
 
     tissues = [path for name in ("GM", "WM", "CSF") if (path := anatomical("probseg", label=name))]
     return RunFiles(
         bold=bold,
-        entities={key: value for key, value in entities.items() if key != "desc"},
+        entities={key: value for key, value in entities.items() if key not in ("desc", "hemi")} | implied,
         metadata=raw_metadata | metadata,
-        mask=_mask(bold, prepared),
+        mask=bold if is_dense else _mask(bold, prepared),
         events=events[0] if events else None,
         confounds=confounds[0] if confounds else None,
         anatomy=anatomical("T1w", desc="preproc"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bidsbayes.inputs.dense import hemisphere_files, is_dense_file
 from bidsbayes.inputs.errors import InputError, MissingInputError
 from bidsbayes.io.names import describes, excluded_entities, run_name
 
@@ -72,7 +73,8 @@ class RunFiles:
     metadata : dict
         Its sidecars' content, over the raw run's.
     mask : Path or None
-        Its brain mask. A series that never has one, and is zero outside the brain, stands for its own.
+        Its brain mask. A series that never has one, and is zero outside the brain, stands for its own. For a
+        run on a surface it says where the meshes are, as ``find_meshes`` takes it.
     tissues : tuple of Path
         Maps of GM, WM and CSF.
     at_rest : bool
@@ -100,6 +102,13 @@ class RunFiles:
     other_events: tuple[Path, ...] = ()
     raw_repetition_time: object = None
     faults: tuple[InputError, ...] = ()
+
+    @property
+    def images(self) -> list[Path]:
+        """Its data set's files that hold its series and its mask."""
+        if self.bold.suffix == ".gii":
+            return list(hemisphere_files(self.bold).values())
+        return [self.bold, self.mask] if self.mask and not is_dense_file(self.bold) else [self.bold]
 
 
 def require(run: RunFiles, kind: str, remedy: str) -> Path:

@@ -33,7 +33,7 @@ class TemplateFiles:
         if wanted and ":" in wanted:
             raise UsageError(f"A raw study keeps the size of its own voxels. Give just --space {wanted.split(':')[0]}.")
         if not given or given[0].is_dir():
-            given = _in_templateflow(given[0] if given else _templateflow_home(), wanted)
+            given = _in_templateflow(given[0] if given else templateflow_home(), wanted)
         entities = entities_of(given[0])
         name = template_of(entities) if {"tpl", "space"} & set(entities) else wanted
         if not name or not name.replace("+", "").isalnum():
@@ -58,7 +58,8 @@ class TemplateFiles:
             return Template.from_maps(self.name, *images)
 
 
-def _templateflow_home() -> Path:
+def templateflow_home() -> Path:
+    """Where TemplateFlow keeps its files."""
     return Path(os.environ.get("TEMPLATEFLOW_HOME") or user_cache_dir("templateflow")).expanduser()
 
 
@@ -68,7 +69,7 @@ def _in_templateflow(folder: Path, space: str | None) -> list[Path]:
     levels = ("", "cohort-*/", "tpl-*/", "tpl-*/cohort-*/")
     for grey in sorted(path for level in levels for path in folder.glob(f"{level}tpl-*_label-GM_probseg.nii*")):
         pair = [grey, grey.with_name(grey.name.replace("label-GM", "label-WM"))]
-        if is_in_space(entities_of(grey), space) and all(map(_is_fetched, pair)):
+        if is_in_space(entities_of(grey), space) and all(map(is_fetched, pair)):
             pairs[str(template_of(entities_of(grey))).replace("+", ":cohort-")] = pair
     if len(pairs) > 1:
         raise UsageError(
@@ -83,6 +84,6 @@ def _in_templateflow(folder: Path, space: str | None) -> list[Path]:
     return next(iter(pairs.values()))
 
 
-def _is_fetched(path: Path) -> bool:
-    """TemplateFlow leaves the others as empty files, or as links to nothing."""
+def is_fetched(path: Path) -> bool:
+    """Whether a file has content. TemplateFlow leaves the others as empty files, or as links to nothing."""
     return path.is_file() and path.stat().st_size > 0

@@ -8,10 +8,9 @@ from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from nibabel import Nifti1Image
-from nibabel.affines import apply_affine
 
-from bidsbayes.geometry import MaskedGrid
-from bidsbayes.plotting.slices import Row, Slicer, cluster_centres
+from bidsbayes.geometry import Domain
+from bidsbayes.plotting.slices import Row, Strips, cluster_centres
 from bidsbayes.plotting.style import BLUE, RED, WIDTH_INCHES, despine, drawing, shortened
 
 
@@ -31,13 +30,13 @@ def plot_quality(subjects: pd.DataFrame, titles: Mapping[str, str]) -> Figure:
     return figure
 
 
-def plot_coverage(slicer: Slicer, count: Nifti1Image, n_subjects: int) -> Figure:
+def plot_coverage(slicer: Strips, count: Nifti1Image, n_subjects: int) -> Figure:
     """How many subjects have data at each voxel."""
     return slicer.draw([Row("Subjects at each voxel", count, "viridis", (0, n_subjects))], slicer.choose())
 
 
 def plot_heterogeneity(
-    slicer: Slicer, sd: Nifti1Image, at_new_site: Nifti1Image, without_any_site: Nifti1Image, slices: Sequence[int]
+    slicer: Strips, sd: Nifti1Image, at_new_site: Nifti1Image, without_any_site: Nifti1Image, slices: Sequence[int]
 ) -> Figure:
     """A contrast's spread between sites, and what is left of its PPM at a new site or without one."""
     rows = [
@@ -49,17 +48,18 @@ def plot_heterogeneity(
 
 
 @drawing()
-def plot_site_effects(peaks: pd.DataFrame, mean: Nifti1Image, variance: Nifti1Image) -> Figure:
+def plot_site_effects(peaks: pd.DataFrame, grid: Domain, mean: Nifti1Image, variance: Nifti1Image) -> Figure:
     """A forest plot at each peak: the sites' own estimates above the posterior, with 95% intervals."""
     sites = list(peaks["site"].unique())
     by_peak = [rows for _, rows in peaks.groupby("peak")]
     figure = Figure(figsize=(WIDTH_INCHES, 1 + 0.22 * len(sites)), layout="constrained")
     for axes, rows in zip(figure.subplots(1, len(by_peak), sharey=True, squeeze=False)[0], by_peak, strict=True):
         position = rows[["x", "y", "z"]].iloc[0].to_numpy(float)
-        voxel = tuple(np.rint(apply_affine(np.linalg.inv(mean.affine), position)).astype(int))
+        place = grid.distances(position).argmin()
+        middle, spread = (np.asarray(image.dataobj)[grid.mask][place] for image in (mean, variance))
         heights = rows["site"].map(sites.index)
         axes.errorbar(rows["estimate"], heights, xerr=1.96 * rows["sd"], fmt="s", ms=4, color=BLUE)
-        axes.errorbar(mean.dataobj[voxel], len(sites), xerr=1.96 * np.sqrt(variance.dataobj[voxel]), fmt="D", color=RED)
+        axes.errorbar(middle, len(sites), xerr=1.96 * np.sqrt(spread), fmt="D", color=RED)
         axes.axvline(0, color="grey", lw=0.7)
         axes.set_yticks(range(len(sites) + 1), [*(shortened(site, 20) for site in sites), "posterior"])
         axes.set(title=", ".join(f"{value:.0f}" for value in position), ylim=(len(sites) + 0.6, -0.6))
@@ -68,14 +68,14 @@ def plot_site_effects(peaks: pd.DataFrame, mean: Nifti1Image, variance: Nifti1Im
 
 
 def plot_selection(
-    slicer: Slicer,
+    slicer: Strips,
+    grid: Domain,
     winner: Nifti1Image,
     models: Sequence[str],
     probability: float,
     maps: Sequence[tuple[str, Nifti1Image]],
 ) -> Figure:
     """Where each model wins, above titled maps of probabilities. ``winner`` counts the models from one."""
-    grid = MaskedGrid.from_image(winner)
     numbers = grid.nearest(winner)
     centres = []
     for number in range(1, len(models) + 1):

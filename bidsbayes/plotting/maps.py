@@ -6,13 +6,12 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from nibabel import Nifti1Image
-from nibabel.affines import apply_affine
-from scipy.ndimage import uniform_filter
 from scipy.special import logit, stdtrit
 
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.likelihood import Likelihood
-from bidsbayes.plotting.slices import Row, Slicer
+from bidsbayes.inputs.images import image_like
+from bidsbayes.plotting.slices import Row, Strips
 from bidsbayes.plotting.style import COOL, WARM
 
 CLASSICAL_P = 0.001
@@ -37,7 +36,7 @@ def largest_shown(decided_effects: np.ndarray, threshold: float) -> float:
 
 
 def decided_row(effect: Nifti1Image, classes: np.ndarray, threshold: float, probability: float, unit: str = "") -> Row:
-    """The effect where the ``(X, Y, Z)`` classes are activated or deactivated, and where they are negligible."""
+    """The effect where the classes are activated or deactivated, and where they are negligible."""
     values = effect.get_fdata()
     decided = (classes == VoxelClass.ACTIVATED) | (classes == VoxelClass.DEACTIVATED)
     negligible = classes == VoxelClass.NEGLIGIBLE
@@ -47,16 +46,16 @@ def decided_row(effect: Nifti1Image, classes: np.ndarray, threshold: float, prob
     shown = f"{above}, {below} or between them (hatched)" if negligible.any() else f"{above} or {below}"
     return Row(
         f"Effect {shown}, with probability {probability:g}",
-        Nifti1Image(np.where(decided, values, np.nan), effect.affine),
+        image_like(effect, np.where(decided, values, np.nan)),
         _two_sided(threshold, highest),
         (-highest, highest),
-        negligible=Nifti1Image(negligible.astype(np.uint8), effect.affine),
+        negligible=image_like(effect, negligible.astype(np.uint8)),
         quantity="Effect (% signal change)" if unit else "Effect",
     )
 
 
 def plot_contrast(
-    slicer: Slicer,
+    slicer: Strips,
     images: Mapping[str, Nifti1Image],
     slices: Sequence[int],
     *,
@@ -73,7 +72,7 @@ def plot_contrast(
     top = _top(effect, 99.8)
 
     def image(values: np.ndarray) -> Nifti1Image:
-        return Nifti1Image(values, images["effect"].affine)
+        return image_like(images["effect"], values)
 
     units = " (% signal change)" if unit else ""
     rows = [
@@ -94,27 +93,25 @@ def plot_contrast(
     return slicer.draw(rows, slices)
 
 
-def plot_evidence(slicer: Slicer, log_bayes_factor: Nifti1Image, probability: float, title: str) -> Figure:
+def plot_evidence(slicer: Strips, log_bayes_factor: Nifti1Image, probability: float, title: str) -> Figure:
     """A log Bayes factor, where it decides either way."""
     values = log_bayes_factor.get_fdata()
     cut = float(logit(probability))
     top = max(3 * cut, _top(values, 99.8))
-    shown = Nifti1Image(np.where(np.abs(values) > cut, values, np.nan), log_bayes_factor.affine)
-    peak = apply_affine(shown.affine, np.unravel_index(values.argmax(), values.shape))
+    shown = image_like(log_bayes_factor, np.where(np.abs(values) > cut, values, np.nan))
     row = Row(f"Log Bayes factor for (orange) or against (blue) {title}", shown, _two_sided(cut, top), (-top, top))
-    return slicer.draw([row], slicer.choose([peak] if values.max() > cut else []))
+    return slicer.draw([row], slicer.through_peak(log_bayes_factor, cut))
 
 
-def plot_any_effect(slicer: Slicer, ppm: Nifti1Image, probability: float) -> Figure:
+def plot_any_effect(slicer: Strips, ppm: Nifti1Image, probability: float) -> Figure:
     """An F contrast's PPM, where it passes."""
     values = ppm.get_fdata()
-    shown = Nifti1Image(np.where(values > probability, values, np.nan), ppm.affine)
-    peak = apply_affine(ppm.affine, np.unravel_index(uniform_filter(values).argmax(), values.shape))
+    shown = image_like(ppm, np.where(values > probability, values, np.nan))
     row = Row("Posterior probability that any of the effects is present", shown, WARM, (probability, 1))
-    return slicer.draw([row], slicer.choose([peak] if values.max() > probability else []))
+    return slicer.draw([row], slicer.through_peak(ppm, probability, smoothed=True))
 
 
-def plot_noise(slicer: Slicer, likelihood: Likelihood) -> Figure:
+def plot_noise(slicer: Strips, likelihood: Likelihood) -> Figure:
     """The noise's standard deviation and its correlation between successive scans."""
     grid = likelihood.grid
     sd = likelihood.noise_sd
@@ -128,6 +125,6 @@ def plot_noise(slicer: Slicer, likelihood: Likelihood) -> Figure:
     return slicer.draw(rows, slicer.choose())
 
 
-def plot_probabilities(slicer: Slicer, maps: Mapping[str, Nifti1Image], slices: Sequence[int]) -> Figure:
+def plot_probabilities(slicer: Strips, maps: Mapping[str, Nifti1Image], slices: Sequence[int]) -> Figure:
     """Maps of probabilities, by their titles, with no threshold."""
     return slicer.draw([Row(title, image, "inferno", (0, 1)) for title, image in maps.items()], slices)

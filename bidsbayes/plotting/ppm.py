@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,12 +14,16 @@ from bidsbayes.anat.template import TEMPLATE_CODE, bundled_map
 from bidsbayes.anat.underlay import make_underlay
 from bidsbayes.derivatives.outputs import FIT
 from bidsbayes.derivatives.summaries import MapSummary
-from bidsbayes.geometry import Domain, MaskedGrid
+from bidsbayes.geometry import Domain, MaskedGrid, SurfaceGrid
 from bidsbayes.glm import AnyEffect, ContrastMaps, VoxelClass
 from bidsbayes.group import RegionalMaps
+from bidsbayes.inputs.dense import DenseImage, as_dense, is_dense_file
 from bidsbayes.inputs.errors import InputError, UsageError
-from bidsbayes.inputs.images import ImageLike, load_image, opened
-from bidsbayes.io.images import read_volume
+from bidsbayes.inputs.images import Image, ImageLike, count_maps, load_image, opened
+from bidsbayes.io.geometry import surface_beside
+from bidsbayes.io.images import read_map, read_volume
+from bidsbayes.io.names import dense_name
+from bidsbayes.plotting.cortex import CortexViews
 from bidsbayes.plotting.maps import decided_row
 from bidsbayes.plotting.slices import N_SLICES, Row, cluster_centres
 from bidsbayes.plotting.style import WARM, drawing
@@ -39,7 +44,7 @@ def plot_ppm(
     underlay: ImageLike | None = None,
     title: str | None = None,
 ) -> Figure:
-    """A posterior probability map as slices or a glass brain, with the left of the brain on the left.
+    """A posterior probability map as slices, a glass brain or views of the cortex. The brain's left is on the left.
 
     Parameters
     ----------
@@ -73,7 +78,9 @@ def plot_ppm(
     --------
     >>> plot_ppm(fit.contrast("face - house"), threshold=0.1, view="coronal", cuts=[-70, -50]).savefig("faces.pdf")
     """
-    is_saved_effect = isinstance(result, str | PathLike) and str(result).endswith(_EFFECT_ENDING)
+    is_saved_effect = isinstance(result, str | PathLike) and str(result).endswith(
+        (_EFFECT_ENDING, dense_name(_EFFECT_ENDING))
+    )
     if is_saved_effect and probability is not None:
         raise UsageError("A saved effect map has its own probability. Leave it out, or change it with bidsbayes-ppm.")
     probability = 0.95 if probability is None else probability
@@ -83,13 +90,15 @@ def plot_ppm(
         raise UsageError("An F contrast has no threshold, and a saved map has its own. Leave the threshold out.")
     threshold = threshold or 0.0
 
+    if on_surface := _on_surface(result, threshold, probability, negligible):
+        if view or cuts is not None or underlay is not None:
+            raise UsageError("A map on a surface has fixed views. Leave out view, cuts and underlay.")
+        surface, row = on_surface
+        return CortexViews(surface).for_paper(row if title is None else replace(row, title=title))
     if isinstance(result, ContrastMaps):
         grid = result.grid
         anatomy = _anatomy(underlay, grid.mask_image())
-        classes = result.classes(threshold, probability).get_fdata()
-        if not negligible:
-            classes[classes == VoxelClass.NEGLIGIBLE] = VoxelClass.UNDECIDED
-        row = decided_row(result.mean, classes, threshold, probability)
+        row = _effect_row(result, threshold, probability, negligible)
         peaks = strongest_centres(grid, np.nan_to_num(grid.nearest(row.image)))
     elif is_saved_effect:
         path = Path(str(result))
@@ -102,12 +111,8 @@ def plot_ppm(
         ppm, event = _probabilities(result, threshold)
         anatomy = _anatomy(underlay, ppm)
         grid = result.grid if isinstance(result, RegionalMaps | AnyEffect) else _brain_of(ppm, anatomy)
-        values = grid.nearest(ppm)
-        passed = values > probability
-        shown = grid.image(np.where(passed, values, np.nan))
-        heading = f"Posterior probability{event}, where it is above {probability:g}"
-        row = Row(heading, shown, WARM, (probability, 1), quantity="Probability")
-        peaks = cluster_centres(grid, passed)
+        row = _probability_row(grid, ppm, event, probability)
+        peaks = cluster_centres(grid, grid.nearest(ppm) > probability)
 
     mask = grid.mask_image()
     background = grid.image(np.full(grid.size, 128)) if anatomy is None else make_underlay(anatomy, grid)
@@ -116,13 +121,46 @@ def plot_ppm(
     )
 
 
+def _effect_row(maps: ContrastMaps, threshold: float, probability: float, negligible: bool) -> Row:
+    classes = maps.classes(threshold, probability).get_fdata()
+    if not negligible:
+        classes[classes == VoxelClass.NEGLIGIBLE] = VoxelClass.UNDECIDED
+    return decided_row(maps.mean, classes, threshold, probability)
+
+
+def _probability_row(grid: Domain, ppm: Image, event: str, probability: float) -> Row:
+    values = grid.nearest(ppm)
+    shown = grid.image(np.where(values > probability, values, np.nan))
+    heading = f"Posterior probability{event}, where it is above {probability:g}"
+    return Row(heading, shown, WARM, (probability, 1), quantity="Probability")
+
+
+def _on_surface(result: Any, threshold: float, probability: float, negligible: bool) -> tuple[SurfaceGrid, Row] | None:
+    """A result's surface and what to draw on it, unless it is a volume's."""
+    if isinstance(result, str | PathLike) and is_dense_file(result):
+        path = Path(result)
+        grid = surface_beside(path)
+        if path.name.endswith(dense_name(_EFFECT_ENDING)):
+            return grid, saved_effect_row(path, negligible=negligible)
+    elif isinstance(getattr(result, "grid", None), SurfaceGrid):
+        grid = result.grid.as_cifti()
+        if isinstance(result, ContrastMaps):
+            return grid, _effect_row(replace(result, grid=grid), threshold, probability, negligible)
+    elif (dense := as_dense(result)) is not None:
+        grid = SurfaceGrid.from_layout(dense.layout, dense.meshes).as_cifti()
+    else:
+        return None
+    ppm, event = _probabilities(result, threshold)
+    return grid, _probability_row(grid, as_dense(ppm), event, probability)
+
+
 def saved_effect_row(effect: Path, unit: str | None = None, *, negligible: bool = True) -> Row:
     """A saved effect map, by the classes and the summary that are beside it. Only a subject's says its unit."""
-    image = read_volume(effect)
+    image = read_map(effect)
     if not all(_beside(effect, key).is_file() for key in ("summary", "classes")):
         raise InputError(f"{effect} has no classes and summary beside it. Give an effect map that bidsbayes saved.")
     summary = MapSummary.read(_beside(effect, "summary"))
-    classes = read_volume(_beside(effect, "classes")).get_fdata()
+    classes = read_map(_beside(effect, "classes")).get_fdata()
     if not negligible:
         classes[classes == VoxelClass.NEGLIGIBLE] = VoxelClass.UNDECIDED
     if unit is None:
@@ -131,7 +169,8 @@ def saved_effect_row(effect: Path, unit: str | None = None, *, negligible: bool 
 
 
 def _beside(effect: Path, key: str) -> Path:
-    return effect.with_name(effect.name.removesuffix(_EFFECT_ENDING) + FIT[key].ending.partition("{contrast}")[2])
+    name = effect.name.rpartition("_stat-effect")[0] + FIT[key].ending.partition("{contrast}")[2]
+    return effect.with_name(dense_name(name) if is_dense_file(effect) else name)
 
 
 def strongest_centres(grid: Domain, values: np.ndarray) -> list[list[float]]:
@@ -149,16 +188,18 @@ def strongest_centres(grid: Domain, values: np.ndarray) -> list[list[float]]:
     return points
 
 
-def _probabilities(result: RegionalMaps | AnyEffect | ImageLike, threshold: float) -> tuple[Nifti1Image, str]:
+def _probabilities(result: RegionalMaps | AnyEffect | ImageLike, threshold: float) -> tuple[Image, str]:
     """A map of probabilities, and the words that say of what."""
     if isinstance(result, RegionalMaps):
         return result.ppm(threshold), f" that the effect exceeds {threshold:g}"
     if isinstance(result, AnyEffect):
         return result.ppm, " that any of the effects is present"
-    with opened(result, "What is not a contrast or a regional result") as image:
+    with opened(result, "What is not a contrast or a regional result", dense=True) as image:
         values = np.nan_to_num(np.asarray(image.dataobj, np.float32))
-        if np.prod(image.shape[3:]) != 1 or values.min() < 0 or values.max() > 1:
+        if count_maps(image) != 1 or values.min() < 0 or values.max() > 1:
             raise InputError("A saved PPM must be one volume of probabilities. Give the map that is named 'stat-ppm'.")
+    if isinstance(image, DenseImage):
+        return image.with_values(values), ""
     return MaskedGrid.from_image(image).placed(values.reshape(image.shape[:3])), ""
 
 

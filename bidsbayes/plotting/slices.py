@@ -3,6 +3,7 @@
 Voxels are drawn as they are, without interpolation, so a single slice or an oblique slab looks right too.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -18,8 +19,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from nibabel import Nifti1Image
 from nibabel.affines import apply_affine, voxel_sizes
+from scipy.ndimage import uniform_filter
 
 from bidsbayes.geometry import Domain
+from bidsbayes.inputs.images import Image
 from bidsbayes.plotting.style import NEGLIGIBLE, WIDTH_INCHES, drawing, hatched
 
 N_SLICES = 7
@@ -27,7 +30,6 @@ _STRIP_SHARE = 0.9
 _MARGIN_INCHES = 0.05
 _BAR_INCHES = 0.1
 _TITLE_INCHES = 0.26
-_TALLEST_INCHES = 2.2
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Row:
     """One map. Voxels that are NaN show the anatomy, tinted where they are ``negligible``."""
 
     title: str
-    image: Nifti1Image
+    image: Image
     colours: Colormap | str
     limits: tuple[float, float]
     ticks: dict[float, str] | None = None
@@ -43,8 +45,72 @@ class Row:
     quantity: str = ""
 
 
-class Slicer:
+class Strips(ABC):
+    """Draws maps that share a domain, each as a strip of views."""
+
+    _tallest_inches = 3.0
+
+    @abstractmethod
+    def choose(self, peaks: Sequence[Sequence[float]] = ()) -> list[int]:
+        """The slices that show these points (in mm), if there is a choice."""
+
+    def through_peak(self, image: Image, least: float, *, smoothed: bool = False) -> list[int]:
+        """The slices that show a map's highest value, if that is above ``least``."""
+        return self.choose()
+
+    @abstractmethod
+    def _anatomy(self, slices: Sequence[int]) -> tuple[np.ndarray, float]:
+        """A strip's greys, and its width over its height."""
+
+    @abstractmethod
+    def _pixels(self, image: Image, slices: Sequence[int]) -> np.ndarray:
+        """A map's value at each pixel of a strip, or NaN."""
+
+    @abstractmethod
+    def _label(self, axes: Axes, slices: Sequence[int], width: float) -> None:
+        """Say what the views are, below the last strip."""
+
+    @drawing()
+    def draw(self, rows: Sequence[Row], slices: Sequence[int]) -> Figure:
+        """A figure with one strip of slices, and one colour bar, for each row."""
+        anatomy, aspect = self._anatomy(slices)
+        height = min(WIDTH_INCHES * _STRIP_SHARE / aspect, self._tallest_inches)
+        width = height * aspect
+        n_columns = 2 if width / WIDTH_INCHES < _STRIP_SHARE / 2 - 0.05 else 1
+        total_height = ceil(len(rows) / n_columns) * (height + _TITLE_INCHES) + _TITLE_INCHES
+
+        # Everything is placed in inches on one panel, since making panels and their ticks costs more than the slices.
+        figure = Figure(figsize=(WIDTH_INCHES, total_height), facecolor="black")
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH_INCHES), ylim=(0, total_height))
+        axes.set_axis_off()
+        for number, row in enumerate(rows):
+            line, column = divmod(number, n_columns)
+            left = _MARGIN_INCHES + column * WIDTH_INCHES / 2
+            bottom = total_height - (line + 1) * (height + _TITLE_INCHES)
+            place: dict[str, Any] = {"extent": (left, left + width, bottom, bottom + height), "aspect": "auto"}
+            axes.imshow(self._coloured(row, anatomy, slices), interpolation="nearest", label=row.title, **place)
+            size = 10 if n_columns == 1 else 8.5
+            axes.text(left + 0.03, bottom + height + 0.04, row.title, color="white", fontsize=size)
+            _colour_bar(axes, row, left + width + 0.07, bottom + 0.06, height - 0.12)
+        self._label(axes, slices, width)
+        return figure
+
+    def _coloured(self, row: Row, anatomy: np.ndarray, slices: Sequence[int]) -> np.ndarray:
+        """A row's strip as RGBA bytes. One such image is drawn several times faster than layers of numbers."""
+        pixels = np.dstack([anatomy, anatomy, anatomy, np.full_like(anatomy, 255)])
+        if row.negligible is not None:
+            tinted = self._pixels(row.negligible, slices) > 0
+            pixels[tinted] += hatched(tinted)[tinted, None] * (255 * np.array(to_rgba(NEGLIGIBLE)) - pixels[tinted])
+        values = self._pixels(row.image, slices)
+        shown = ~np.isnan(values)
+        pixels[shown] = colormaps.get_cmap(row.colours)(Normalize(*row.limits)(values[shown]), bytes=True)
+        return pixels.astype(np.uint8)
+
+
+class Slicer(Strips):
     """Draws maps that share a mask, over an underlay on a subdivision of its grid."""
+
+    _tallest_inches = 2.2
 
     def __init__(self, mask: Nifti1Image, underlay: Nifti1Image, axis: int | None = None) -> None:
         mask = nib.as_closest_canonical(mask)
@@ -75,51 +141,23 @@ class Slicer:
             chosen.append((edges[widest] + edges[widest + 1]) // 2)
         return sorted(chosen)
 
-    @drawing()
-    def draw(self, rows: Sequence[Row], slices: Sequence[int]) -> Figure:
-        """A figure with one strip of slices, and one colour bar, for each row."""
+    def through_peak(self, image: Image, least: float, *, smoothed: bool = False) -> list[int]:
+        values = image.get_fdata()
+        highest = (uniform_filter(values) if smoothed else values).argmax()
+        peak = apply_affine(image.affine, np.unravel_index(highest, values.shape))
+        return self.choose([peak] if values.max() > least else [])
+
+    def _anatomy(self, slices: Sequence[int]) -> tuple[np.ndarray, float]:
         across_mm, up_mm = np.delete((self._stop - self._start + 2) * voxel_sizes(self._affine), self.axis)
-        aspect = across_mm * len(slices) / up_mm
-        height = min(WIDTH_INCHES * _STRIP_SHARE / aspect, _TALLEST_INCHES)
-        width = height * aspect
-        n_columns = 2 if width / WIDTH_INCHES < _STRIP_SHARE / 2 - 0.05 else 1
-        total_height = ceil(len(rows) / n_columns) * (height + _TITLE_INCHES) + _TITLE_INCHES
+        greys = self._strip(self._underlay, slices, self._zoom, 0) * np.float32(255 / 300)
+        return greys, across_mm * len(slices) / up_mm
 
-        # Everything is placed in inches on one panel, since making panels and their ticks costs more than the slices.
-        figure = Figure(figsize=(WIDTH_INCHES, total_height), facecolor="black")
-        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH_INCHES), ylim=(0, total_height))
-        axes.set_axis_off()
-        anatomy = self._strip(self._underlay, slices, self._zoom, 0) * np.float32(255 / 300)
-        for number, row in enumerate(rows):
-            line, column = divmod(number, n_columns)
-            left = _MARGIN_INCHES + column * WIDTH_INCHES / 2
-            bottom = total_height - (line + 1) * (height + _TITLE_INCHES)
-            place: dict[str, Any] = {"extent": (left, left + width, bottom, bottom + height), "aspect": "auto"}
-            axes.imshow(self._coloured(row, anatomy, slices), interpolation="nearest", label=row.title, **place)
-            size = 10 if n_columns == 1 else 8.5
-            axes.text(left + 0.03, bottom + height + 0.04, row.title, color="white", fontsize=size)
-            _colour_bar(axes, row, left + width + 0.07, bottom + 0.06, height - 0.12)
-        self._label_slices(axes, slices, width)
-        return figure
+    def _pixels(self, image: Image, slices: Sequence[int]) -> np.ndarray:
+        values = np.where(self._mask, np.asarray(nib.as_closest_canonical(image).dataobj), np.nan)
+        across, up = np.delete(self._zoom, self.axis)
+        return self._strip(values, slices, np.ones(3, int), np.nan).repeat(up, axis=0).repeat(across, axis=1)
 
-    def _coloured(self, row: Row, anatomy: np.ndarray, slices: Sequence[int]) -> np.ndarray:
-        """A row's strip as RGBA bytes. One such image is drawn several times faster than layers of numbers."""
-
-        def strip_of(image: Nifti1Image) -> np.ndarray:
-            values = np.where(self._mask, np.asarray(nib.as_closest_canonical(image).dataobj), np.nan)
-            across, up = np.delete(self._zoom, self.axis)
-            return self._strip(values, slices, np.ones(3, int), np.nan).repeat(up, axis=0).repeat(across, axis=1)
-
-        pixels = np.dstack([anatomy, anatomy, anatomy, np.full_like(anatomy, 255)])
-        if row.negligible is not None:
-            tinted = strip_of(row.negligible) > 0
-            pixels[tinted] += hatched(tinted)[tinted, None] * (255 * np.array(to_rgba(NEGLIGIBLE)) - pixels[tinted])
-        values = strip_of(row.image)
-        shown = ~np.isnan(values)
-        pixels[shown] = colormaps.get_cmap(row.colours)(Normalize(*row.limits)(values[shown]), bytes=True)
-        return pixels.astype(np.uint8)
-
-    def _label_slices(self, axes: Axes, slices: Sequence[int], width: float) -> None:
+    def _label(self, axes: Axes, slices: Sequence[int], width: float) -> None:
         """Each slice's coordinate, and which side is which."""
         small = {"color": "white", "fontsize": 8}
         centre = (self._start + self._stop - 1) / 2

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.glm.basis import DERIVATIVES
 from bidsbayes.glm.design import Design
-from bidsbayes.glm.series import check_bold_shape, masked_series
+from bidsbayes.glm.series import count_scans, masked_series
 from bidsbayes.glm.time_course import adjusted_and_fitted
 from bidsbayes.inputs.errors import InputError, UsageError
 from bidsbayes.inputs.images import ImageLike, load_image, opened
@@ -47,8 +47,7 @@ def plot_time_course(bold: ImageLike, design: Design, places: Mapping[str, Array
         raise UsageError(f"Give 1 to {MAX_PLACES} places by name, such as {{'V1': (0, -85, 0)}}.")
     matrix = design.matrix
     with opened(bold, "The BOLD data") as image:
-        check_bold_shape(image.shape)
-        if image.shape[3] != len(matrix):
+        if count_scans(image) != len(matrix):
             raise InputError(f"The run has {image.shape[3]} scans, but the design has {len(matrix)} rows.")
         grid = MaskedGrid.from_image(image)
         masks = np.array([_voxels_of(name, place, grid) for name, place in places.items()])

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 
 from bidsbayes.derivatives.folders import EvidenceFolder, FitFolder, SelectionFolder
 from bidsbayes.inputs.errors import listing
+from bidsbayes.inputs.images import image_like
 from bidsbayes.io.files import load_table
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_map
 from bidsbayes.plotting.group import plot_selection
 from bidsbayes.plotting.maps import plot_evidence
 from bidsbayes.plotting.slices import Slicer
 from bidsbayes.plotting.style import shortened
 from bidsbayes.reports.canvas import Picture, to_picture
 from bidsbayes.reports.citations import references
+from bidsbayes.reports.strips import strips_of
 
 _MODELS_SHOWN = 6
 
@@ -23,15 +24,17 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
     """One subject's totals, and where each model beats the best of the others."""
     record = saved.record()
     labels = {name: model.Label for name, model in record.Models.items()}
-    images = [read_volume(saved.file("evidence", model=label)) for label in labels.values()]
+    images = [read_map(saved.file("evidence", model=label)) for label in labels.values()]
     maps = np.array([image.dataobj for image in images])
-    affine = images[0].affine
-    underlay = FitFolder(saved.out_dir, {**saved.entities, "model": next(iter(labels.values()))}).file("underlay")
-    mask = nib.Nifti1Image(maps.any(axis=0).astype(np.uint8), affine)
-    slicer = Slicer(mask, read_volume(underlay) if underlay.exists() else mask)
+    if saved.file("geometry").is_file():
+        slicer = strips_of(saved)
+    else:
+        underlay = FitFolder(saved.out_dir, {**saved.entities, "model": next(iter(labels.values()))}).file("underlay")
+        mask = image_like(images[0], maps.any(axis=0).astype(np.uint8))
+        slicer = Slicer(mask, read_map(underlay) if underlay.exists() else mask)
 
     def picture(values: np.ndarray, title: str) -> Picture:
-        return to_picture(plot_evidence(slicer, nib.Nifti1Image(values, affine), record.Probability, title))
+        return to_picture(plot_evidence(slicer, image_like(images[0], values), record.Probability, title))
 
     shown = list(labels)[: 1 if len(labels) == 2 else _MODELS_SHOWN]
     pictures = [
@@ -42,7 +45,7 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
         for index, name in enumerate(shown)
     ]
     for large, small in record.Nested[:_MODELS_SHOWN]:
-        factor = read_volume(saved.file("nested", model=labels[large], nested=labels[small])).get_fdata()
+        factor = read_map(saved.file("nested", model=labels[large], nested=labels[small])).get_fdata()
         pictures.append(picture(factor, f"what '{shortened(large)}' adds to '{shortened(small)}' (Savage-Dickey)"))
     return {
         "sources": record.Runs,
@@ -56,16 +59,16 @@ def evidence_section(saved: EvidenceFolder) -> dict[str, Any]:
 def selection_section(saved: SelectionFolder) -> dict[str, Any]:
     """A group's winning models, their protected exceedance and their frequencies."""
     record = saved.record()
-    slicer = Slicer(read_volume(saved.file("mask")), read_volume(saved.file("underlay")))
+    slicer = strips_of(saved)
     labels = record.Models
-    winner = read_volume(saved.file("winner"))
+    winner = read_map(saved.file("winner"))
     maps = []
     for name, label in list(labels.items())[:_MODELS_SHOWN]:
         for key, title in (("protected_exceedance", "Protected exceedance"), ("expected", "Expected frequency")):
             path = saved.file(key, model=label)
-            maps.append((f"{title} of '{shortened(name)}'", read_volume(path)))
+            maps.append((f"{title} of '{shortened(name)}'", read_map(path)))
     if (same := saved.file("same_frequencies")).exists():
-        maps.append(("Probability that the sites share their frequencies", read_volume(same)))
+        maps.append(("Probability that the sites share their frequencies", read_map(same)))
     n_subjects = len(load_table(saved.file("subjects"), text=["subject", "site"]))
     methods = (
         f"The log evidence maps of {n_subjects} subjects for {len(labels)} models entered random-effects Bayesian "
@@ -80,7 +83,7 @@ def selection_section(saved: SelectionFolder) -> dict[str, Any]:
         "title": ", ".join(filter(None, (saved.entities.get("task"), "which model?"))),
         "voxels": record.Voxels,
         "models": load_table(saved.file("models"), text=["name"]).astype({"voxels_won": int}).to_dict("records"),
-        "picture": to_picture(plot_selection(slicer, winner, list(labels), record.Probability, maps)),
+        "picture": to_picture(plot_selection(slicer, saved.domain(), winner, list(labels), record.Probability, maps)),
         "left_out": load_table(saved.file("excluded"), text=["subject", "part", "reason"]).to_dict("records"),
         "methods": methods,
         "references": references(methods),

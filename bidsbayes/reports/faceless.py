@@ -9,7 +9,8 @@ import numpy as np
 from nibabel import Nifti1Image
 from scipy.ndimage import binary_fill_holes
 
-from bidsbayes.derivatives.folders import CohortFolder, ContrastsFolder
+from bidsbayes.derivatives.folders import CohortFolder
+from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.geometry import MaskedGrid
 from bidsbayes.inputs.images import load_image
 from bidsbayes.io.images import read_volume
@@ -17,7 +18,7 @@ from bidsbayes.io.images import read_volume
 _PLAIN_GREY = 110
 
 
-def faceless_underlay(saved: ContrastsFolder[Any], *, for_slices: bool = False) -> Nifti1Image:
+def faceless_underlay(saved: SavedResult[Any], *, for_slices: bool = False) -> Nifti1Image:
     """The underlay: in MNI spaces behind the face, elsewhere within the tissue maps, and without those plain grey.
 
     A few slices cannot be rendered as a face, so ``for_slices`` keeps the anatomy in that last case.

@@ -13,6 +13,7 @@ from nibabel import Nifti1Image
 from bidsbayes.derivatives.folders import FiguresFolder
 from bidsbayes.derivatives.records import FiguresRecord
 from bidsbayes.inputs.choices import FigureFormat
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.io.images import write_image
 from bidsbayes.io.names import file_labels
 from bidsbayes.plotting.style import drawing
@@ -52,7 +53,8 @@ def save_figures(report: Path, content: Mapping[str, Any], kind: FigureFormat | 
             if isinstance(item, Figure):
                 stage(saved.path(f"{name}.{kind}")).write_bytes(_rendered(item, kind))
             else:
-                write_image(stage(saved.path(f"{name}.nii.gz")), item)
+                extension = "dscalar.nii" if isinstance(item, DenseImage) else "nii.gz"
+                write_image(stage(saved.path(f"{name}.{extension}")), item)
 
 
 def _found_in(content: Any, name: str) -> Named:

@@ -21,18 +21,20 @@ from bidsbayes.derivatives.output_folder import ANALYSES, top_folder
 from bidsbayes.inputs.choices import FigureFormat
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.files import load_table
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_map
+from bidsbayes.plotting.cortex import CortexViews
 from bidsbayes.plotting.design import plot_design
 from bidsbayes.plotting.group import plot_coverage, plot_heterogeneity, plot_quality, plot_site_effects
-from bidsbayes.plotting.slices import Slicer
+from bidsbayes.plotting.slices import Strips
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import selection_section
 from bidsbayes.reports.dcm_group import dcm_group_section
-from bidsbayes.reports.methods import group_methods
+from bidsbayes.reports.methods import group_methods, surface_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.regional import region_values_picture, regional_section
+from bidsbayes.reports.strips import strips_of
 from bidsbayes.reports.subject import contrast_section, evidence_sections
 from bidsbayes.reports.verdict import group_verdict
 from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
@@ -64,7 +66,9 @@ def _write_report(out_dir: Path, latest: Collection[Path], figures: FigureFormat
         section = _SECTIONS[type(saved)](saved)
         if isinstance(saved, GroupFolder):
             shown = section["contrasts"] + section["evidence"]
-            section["viewer"] = viewer_section(saved, shown, section["unit"], PAGE_BYTES / len(analyses))
+            section["viewer"] = viewer_section(
+                saved, section["slicer"], shown, section["unit"], PAGE_BYTES / len(analyses)
+            )
         sections.append(
             section | {"id": saved.stem, "is_earlier": is_earlier, "n_changed": len(changed) if is_earlier else 0}
         )
@@ -84,7 +88,7 @@ def _subjects_now(out_dir: Path) -> dict[str, Fingerprint]:
 def _group_section(saved: GroupFolder) -> dict[str, Any]:
     record = saved.record()
     summaries = saved.contrasts()
-    slicer = Slicer(read_volume(saved.file("mask")), read_volume(saved.file("underlay")))
+    slicer = strips_of(saved)
     subjects = load_table(saved.file("subjects"), text=["subject", "site"])
     contrasts = []
     for label in record.Contrasts:
@@ -101,14 +105,16 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
     design = load_design(saved.file("design")).iloc[np.argsort(subjects["site"], kind="stable")]
     methods = group_methods(
         record, [*(summaries[label] for label in record.Contrasts), *saved.contrasts("F").values()], subjects
-    )
+    ) + surface_methods(saved.entities)
     return {
         "kind": "maps",
         "formula": record.Formula,
         "title": ", ".join(filter(None, [*map(saved.entities.get, ("task", "model", "node")), record.Input])),
         "record": record,
+        "slicer": slicer,
+        "on_surface": isinstance(slicer, CortexViews),
         "unit": record.unit,
-        "extras": paper_figures(saved, record.unit),
+        "extras": paper_figures(saved, slicer, record.unit),
         "contrasts": contrasts,
         "evidence": evidence_sections(saved, slicer),
         "regions": region_values_picture(saved),
@@ -126,23 +132,23 @@ def _group_section(saved: GroupFolder) -> dict[str, Any]:
                 },
             )
         ),
-        "count": to_picture(plot_coverage(slicer, read_volume(saved.file("count")), len(subjects))),
+        "count": to_picture(plot_coverage(slicer, read_map(saved.file("count")), len(subjects))),
         "methods": methods,
         "references": references(methods),
     }
 
 
-def _site_section(saved: GroupFolder, slicer: Slicer, label: str, section: Mapping[str, Any]) -> dict[str, Any]:
+def _site_section(saved: GroupFolder, slicer: Strips, label: str, section: Mapping[str, Any]) -> dict[str, Any]:
     path = partial(saved.contrast_file, label)
     if not path("site_check").exists():
         return {"check": None}
-    spread, new, without = (read_volume(path(key)) for key in ("heterogeneity", "new_site", "without_any_site"))
+    spread, new, without = (read_map(path(key)) for key in ("heterogeneity", "new_site", "without_any_site"))
     peaks = load_table(path("peaks"), text=["site"])
-    pooled = [read_volume(saved.contrast_file(label, kind)) for kind in ("effect", "variance")]
+    pooled = [read_map(saved.contrast_file(label, kind)) for kind in ("effect", "variance")]
     return {
         "check": load_table(path("site_check"), text=["without_site"]).to_dict("records"),
         "spread": to_picture(plot_heterogeneity(slicer, spread, new, without, section["slices"])),
-        "forest": to_picture(plot_site_effects(peaks, *pooled)) if len(peaks) else None,
+        "forest": to_picture(plot_site_effects(peaks, saved.domain(), *pooled)) if len(peaks) else None,
     }
 
 

@@ -11,6 +11,7 @@ from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.glm.basis import DERIVATIVES
 from bidsbayes.glm.fir import ANY_LAG, lagged_effects
 from bidsbayes.inputs.errors import listing
+from bidsbayes.io.names import is_on_surface
 from bidsbayes.statsmodel.schema import TRIAL_TYPE
 
 _BASELINES = {"voxel": "each voxel", "brain": "the whole brain"}
@@ -223,6 +224,17 @@ def _input_sentences(record: GroupRecord, contrasts: Sequence[MapSummary], subje
         f"The group contrast '{name}' was of {text}." for name, text in settings.group_contrasts.items() if name in made
     ]
     return sentences
+
+
+def surface_methods(entities: Mapping[str, str]) -> str:
+    """What a paragraph must add if its result is on a surface."""
+    if not is_on_surface(entities):
+        return ""
+    return (
+        f" The analysis was on the cortical surface ({entities.get('space')}), so all that is said of voxels holds for "
+        "its vertices. Neighbours were those of the midthickness mesh, with cotangent weights, and no two structures "
+        "were joined."
+    )
 
 
 def group_methods(record: GroupRecord, contrasts: Sequence[MapSummary], subjects: pd.DataFrame) -> str:

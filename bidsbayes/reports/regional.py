@@ -11,10 +11,10 @@ from bidsbayes.derivatives.summaries import MapSummary
 from bidsbayes.group.regional import surest_first
 from bidsbayes.inputs.tables import read_table
 from bidsbayes.io.files import load_table
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_map
 from bidsbayes.plotting.maps import plot_probabilities
 from bidsbayes.plotting.regions import MOST_PANELS, plot_correlations, plot_region_values
-from bidsbayes.plotting.slices import Slicer
+from bidsbayes.plotting.slices import Strips
 from bidsbayes.reports.canvas import Picture, to_picture
 
 _REGIONS_LISTED = 10
@@ -55,7 +55,7 @@ def region_values_picture(saved: GroupFolder) -> Picture | None:
 
 
 def regional_section(
-    saved: GroupFolder, slicer: Slicer, label: str, summary: MapSummary, slices: Any
+    saved: GroupFolder, slicer: Strips, label: str, summary: MapSummary, slices: Any
 ) -> dict[str, Any]:
     """What the ``regional`` macro shows, for one contrast's section."""
     files = {key: saved.contrast_file(label, key) for key in REGIONAL}
@@ -65,8 +65,7 @@ def regional_section(
     listed = surest_first(regions, threshold).assign(probability_below=regions.get("probability_below", np.nan))
     titles = {"voxel_ppm": "voxel's effect", "region_ppm": "region's mean effect"}
     maps = {
-        f"Probability that the {title} exceeds {threshold:g}": read_volume(files[kind])
-        for kind, title in titles.items()
+        f"Probability that the {title} exceeds {threshold:g}": read_map(files[kind]) for kind, title in titles.items()
     }
     return {
         "maps": to_picture(plot_probabilities(slicer, maps, slices)),

@@ -23,25 +23,26 @@ from bidsbayes.io.dcm_fits import load_fits
 from bidsbayes.io.designs import load_design
 from bidsbayes.io.displays import RunExcerpt, load_display
 from bidsbayes.io.files import load_table
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_map
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import acquisition_of, run_name, stem_of
+from bidsbayes.plotting.cortex import CortexViews
 from bidsbayes.plotting.design import plot_convergence, plot_design
 from bidsbayes.plotting.maps import plot_any_effect, plot_contrast, plot_noise
-from bidsbayes.plotting.slices import Slicer
+from bidsbayes.plotting.slices import Strips
 from bidsbayes.plotting.time_courses import plot_carpet, plot_responses
 from bidsbayes.reports.anatomy import anatomy_section, preprocessing_section, verdict_section
 from bidsbayes.reports.canvas import to_picture
 from bidsbayes.reports.citations import references
 from bidsbayes.reports.comparison import evidence_section
 from bidsbayes.reports.dcm import dcm_section
-from bidsbayes.reports.faceless import faceless_underlay
-from bidsbayes.reports.methods import expression_of, first_level_methods
+from bidsbayes.reports.methods import expression_of, first_level_methods, surface_methods
 from bidsbayes.reports.page import write_page
 from bidsbayes.reports.paper import paper_figures
 from bidsbayes.reports.peaks import peak_section
 from bidsbayes.reports.regional import region_section
 from bidsbayes.reports.responses import response_section
+from bidsbayes.reports.strips import strips_of
 from bidsbayes.reports.verdict import subject_verdict
 from bidsbayes.reports.viewer import PAGE_BYTES, viewer_section
 
@@ -74,7 +75,7 @@ def write_subject_report(
 def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
     record = fit.record()
     likelihood = load_likelihood(fit.file("likelihood"))
-    slicer = Slicer(likelihood.grid.mask_image(), faceless_underlay(fit, for_slices=True))
+    slicer = strips_of(fit)
     # The user's own contrasts come before those of single conditions.
     summaries = dict(sorted(fit.contrasts().items(), key=lambda item: item[1].Contrast in record.Conditions))
     contrasts = [contrast_section(fit, slicer, label, summary) for label, summary in summaries.items()]
@@ -92,18 +93,21 @@ def _fit_section(fit: FitFolder, viewer_bytes: float) -> dict[str, Any]:
         )
         for note in run.Notes:
             notes.setdefault(note, []).append(name)
-    methods = first_level_methods(record, [*summaries.values(), *fit.contrasts("F").values()])
+    methods = first_level_methods(record, [*summaries.values(), *fit.contrasts("F").values()]) + surface_methods(
+        fit.entities
+    )
     return {
         "id": fit.stem,
         "title": ", ".join(f"{key} {value}" for key, value in fit.entities.items() if key != "sub"),
         "record": record,
+        "on_surface": isinstance(slicer, CortexViews),
         "contrasts": contrasts,
         "evidence": evidence,
-        "viewer": viewer_section(fit, contrasts + evidence, "%", viewer_bytes),
+        "viewer": viewer_section(fit, slicer, contrasts + evidence, "%", viewer_bytes),
         "runs": runs,
         "response": response_section(fit, record),
         "notes": notes,
-        "extras": paper_figures(fit, "%"),
+        "extras": paper_figures(fit, slicer, "%"),
         "noise": to_picture(plot_noise(slicer, likelihood)),
         "convergence": to_picture(plot_convergence(changes)) if changes else None,
         "methods": methods,
@@ -151,7 +155,7 @@ def _dcm_section(saved: DcmFolder) -> dict[str, Any]:
 
 
 def contrast_section(
-    fit: ContrastsFolder[Any], slicer: Slicer, label: str, summary: MapSummary, unit: str = "%"
+    fit: ContrastsFolder[Any], slicer: Strips, label: str, summary: MapSummary, unit: str = "%"
 ) -> dict[str, Any]:
     """What the ``maps`` macro shows, for a subject or a group."""
     clusters = load_table(fit.contrast_file(label, "clusters"), text=["class"])
@@ -162,7 +166,7 @@ def contrast_section(
         kinds.append("joint_ppm")
     figure = plot_contrast(
         slicer,
-        {kind: read_volume(fit.contrast_file(label, kind)) for kind in kinds},
+        {kind: read_map(fit.contrast_file(label, kind)) for kind in kinds},
         slices,
         unit=unit,
         threshold=summary.applied_threshold,
@@ -183,11 +187,11 @@ def contrast_section(
     }
 
 
-def evidence_sections(fit: ContrastsFolder[Any], slicer: Slicer) -> list[dict[str, Any]]:
+def evidence_sections(fit: ContrastsFolder[Any], slicer: Strips) -> list[dict[str, Any]]:
     """What the ``evidence`` macro shows: each F contrast of a subject or a group."""
     sections = []
     for label, summary in fit.contrasts("F").items():
-        figure = plot_any_effect(slicer, read_volume(fit.contrast_file(label, "ppm")), summary.Probability)
+        figure = plot_any_effect(slicer, read_map(fit.contrast_file(label, "ppm")), summary.Probability)
         section = {"summary": summary, "picture": to_picture(figure), "peaks": peak_section(fit, label)}
         sections.append(section | {"id": f"{fit.stem}_contrast-{label}"})
     return sections

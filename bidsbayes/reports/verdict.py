@@ -102,7 +102,14 @@ def _add_maps(verdict: Verdict, result: Section, unit: str, where: str, minor: S
     """The ``minor`` contrasts are told of only if there are no others."""
     asked = [one for one in result["contrasts"] if one["summary"].Contrast not in minor] or result["contrasts"]
     contrasts = [*asked[:_CONTRASTS_TOLD], *result["evidence"][:_CONTRASTS_TOLD]]
-    verdict.findings += [Finding(one["summary"].Contrast + where, _found(one, unit), one["id"]) for one in contrasts]
+    verdict.findings += [
+        Finding(
+            one["summary"].Contrast + where,
+            _found(one, unit, "place" if result.get("on_surface") else "voxel"),
+            one["id"],
+        )
+        for one in contrasts
+    ]
     summaries = [section["summary"] for section in (*result["contrasts"], *result["evidence"])]
     if more := len(summaries) - len(contrasts):
         verdict.findings.append(Finding(f"{_some(more, 'more contrast')}{where}", "below.", result["id"]))
@@ -114,18 +121,18 @@ def _add_maps(verdict: Verdict, result: Section, unit: str, where: str, minor: S
         verdict.doubts.append(f"Gaussian PPMs call voxels sure even in pure noise{where}: {listing(gaussian, 4)}.")
 
 
-def _found(contrast: Section, unit: str) -> str:
+def _found(contrast: Section, unit: str, noun: str) -> str:
     summary = contrast["summary"]
     size = f"{summary.applied_threshold:.3g}{unit}"
     claims = {"activated": f"above {size}", "deactivated": f"below \N{MINUS SIGN}{size}", "present": "with some effect"}
     parts = [
-        f"{_some(count, 'voxel')} {claim}{_places(contrast, kind)}"
+        f"{_some(count, noun)} {claim}{_places(contrast, kind)}"
         for kind, claim in claims.items()
         if (count := summary.VoxelCounts.get(kind))
     ]
     if parts:
         return f"with probability {summary.Probability:g}, {'; '.join(parts)}."
-    text = f"no voxel passes, at a probability of {summary.Probability:g}."
+    text = f"no {noun} passes, at a probability of {summary.Probability:g}."
     if summary.Test == "F":
         return text
     if not summary.VoxelCounts["negligible"]:

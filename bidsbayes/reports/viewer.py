@@ -13,13 +13,16 @@ from nibabel.affines import apply_affine, voxel_sizes
 
 from bidsbayes.derivatives.folders import ContrastsFolder
 from bidsbayes.derivatives.summaries import MapSummary
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.geometry.labels import Labels
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.ladder import CLASS_STEP, Ladder
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.io.displays import load_display
-from bidsbayes.io.images import read_volume
+from bidsbayes.io.images import read_map
+from bidsbayes.plotting.cortex import CortexViews
 from bidsbayes.plotting.maps import largest_shown
+from bidsbayes.plotting.slices import Strips
 from bidsbayes.plotting.style import COOL, HATCHING, NEGLIGIBLE, WARM
 from bidsbayes.reports.faceless import faceless_underlay
 
@@ -31,11 +34,44 @@ _OUTSIDE = 1
 
 
 def viewer_section(
-    saved: ContrastsFolder[Any], sections: Sequence[dict[str, Any]], unit: str, most_bytes: float = PAGE_BYTES
+    saved: ContrastsFolder[Any],
+    slicer: Strips,
+    sections: Sequence[dict[str, Any]],
+    unit: str,
+    most_bytes: float = PAGE_BYTES,
 ) -> dict[str, Any]:
     """What the ``viewer`` macro shows: as many of these contrasts' sections as fit, in their order."""
-    mask = read_volume(saved.file("mask"))
-    grid = MaskedGrid.from_image(mask, mask)
+    grid = saved.domain()
+    views, order, centre = _cortex(slicer) if isinstance(slicer, CortexViews) else _planes(saved, grid)
+    data: dict[str, Any] = {
+        **views,
+        **_names(saved.anatomical_labels(), grid, order),
+        "unit": unit,
+        "outside": _OUTSIDE,
+        "classStep": CLASS_STEP,
+        "warm": WARM(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
+        "cool": COOL(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
+        "tint": [round(255 * share) for share in to_rgb(NEGLIGIBLE)],
+        "hatching": HATCHING,
+        "maps": [],
+    }
+    labels = {summary.Contrast: label for label, summary in saved.contrasts(None).items()}
+    used = _size_of(data)
+    for section in sections:
+        shown = _map(saved, labels[section["summary"].Contrast], section["summary"], grid, order)
+        if (used := used + _size_of(shown)) > most_bytes:
+            break
+        rows = section["peaks"]["rows"] if section["peaks"] else section.get("clusters")
+        point = [rows[0][axis] for axis in "xyz"] if rows else centre
+        data["maps"].append(shown | {"id": section["id"], "start": point})
+    return {
+        "data": data if data["maps"] else None,
+        "left_out": [section["summary"].Contrast for section in sections[len(data["maps"]) :]],
+    }
+
+
+def _planes(saved: ContrastsFolder[Any], grid: Domain) -> tuple[dict[str, Any], np.ndarray, list[float]]:
+    """A volume's geometry and anatomy, the order in which the page counts its places, and its centre in mm."""
     # The page counts places along axes that run to the right, the front and the top.
     numbers = nib.as_closest_canonical(grid.image(np.arange(1, grid.size + 1), np.int32))
     volume = np.asarray(numbers.dataobj)
@@ -57,29 +93,22 @@ def viewer_section(
         "zoom": zoom.tolist(),
         # Fewer greys take less room.
         "anatomy": _packed(anatomy.astype(np.uint8) // 4 * 3, "u1"),
-        **_names(saved.anatomical_labels(), grid.positions[order]),
-        "unit": unit,
-        "outside": _OUTSIDE,
-        "classStep": CLASS_STEP,
-        "warm": WARM(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
-        "cool": COOL(np.linspace(0, 1, _SHADES), bytes=True)[:, :3].tolist(),
-        "tint": [round(255 * share) for share in to_rgb(NEGLIGIBLE)],
-        "hatching": HATCHING,
-        "maps": [],
     }
-    labels = {summary.Contrast: label for label, summary in saved.contrasts(None).items()}
-    used = _size_of(data)
-    for section in sections:
-        shown = _map(saved, labels[section["summary"].Contrast], section["summary"], grid, order)
-        if (used := used + _size_of(shown)) > most_bytes:
-            break
-        rows = section["peaks"]["rows"] if section["peaks"] else section.get("clusters")
-        point = [rows[0][axis] for axis in "xyz"] if rows else apply_affine(affine, np.array(box.shape) // 2).tolist()
-        data["maps"].append(shown | {"id": section["id"], "start": point})
-    return {
-        "data": data if data["maps"] else None,
-        "left_out": [section["summary"].Contrast for section in sections[len(data["maps"]) :]],
+    return data, order, apply_affine(affine, np.array(box.shape) // 2).tolist()
+
+
+def _cortex(views: CortexViews) -> tuple[dict[str, Any], np.ndarray, list[float]]:
+    """The same for a surface, whose geometry is the place that each pixel shows."""
+    picture = views.rendering
+    positions = views.grid.positions
+    data = {
+        "picture": picture.places.shape[::-1],
+        "places": _packed(picture.places, "<i4"),
+        "anatomy": _packed(picture.greys, "u1"),
+        "positions": _packed(positions, "<f4"),
+        "captions": [[*pixel, caption] for pixel, caption in picture.captions.items()],
     }
+    return data, np.arange(len(positions)), positions[len(positions) // 2].tolist()
 
 
 def _packed(values: np.ndarray, dtype: str) -> str:
@@ -90,10 +119,13 @@ def _size_of(data: dict[str, Any]) -> int:
     return sum(len(value) for value in data.values() if isinstance(value, str))
 
 
-def _names(labels: Labels | None, positions: np.ndarray) -> dict[str, Any]:
+def _names(labels: Labels | None, grid: Domain, order: np.ndarray) -> dict[str, Any]:
     """The names that occur, and each place's number among them."""
+    positions = grid.positions[order]
     found = np.zeros(len(positions), int)
-    if labels:
+    if labels and isinstance(labels.image, DenseImage):
+        found = np.asarray(labels.image.dataobj)[grid.mask][order].astype(int)
+    elif labels:
         volume = np.asanyarray(labels.image.dataobj).reshape(labels.image.shape[:3], order="F")
         voxels = np.rint(apply_affine(np.linalg.inv(labels.image.affine), positions)).astype(int)
         inside = ((voxels >= 0) & (voxels < volume.shape)).all(axis=1)
@@ -103,9 +135,9 @@ def _names(labels: Labels | None, positions: np.ndarray) -> dict[str, Any]:
     return {"names": names, "regions": _packed(numbers, "<u2")}
 
 
-def _map(saved: ContrastsFolder[Any], label: str, summary: MapSummary, grid: MaskedGrid, order: np.ndarray) -> dict:
+def _map(saved: ContrastsFolder[Any], label: str, summary: MapSummary, grid: Domain, order: np.ndarray) -> dict:
     def values(key: str) -> np.ndarray:
-        image: Nifti1Image = read_volume(saved.contrast_file(label, key))
+        image: Nifti1Image = read_map(saved.contrast_file(label, key))
         return np.asarray(image.dataobj)[grid.mask]
 
     threshold = summary.applied_threshold

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage, signal
 from scipy.fft import idctn
 
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain, MaskedGrid
 
 _FWHM_PER_SD = np.sqrt(8 * np.log(2))
 
@@ -32,7 +32,7 @@ def fmri_noise(
     return signal.lfilter(*np.array([[1, 0], [1, -autocorrelation]], np.float32), innovations, axis=0)
 
 
-def blob(grid: MaskedGrid, centre: np.ndarray | tuple[float, float, float], sd: float) -> np.ndarray:
+def blob(grid: Domain, centre: np.ndarray | tuple[float, float, float], sd: float) -> np.ndarray:
     """A Gaussian bump of height one and ``sd`` mm, exactly zero beyond three sds."""
     scaled = grid.distances(centre) / sd
     return np.exp(-(scaled**2) / 2) * (scaled < 3)

@@ -8,7 +8,7 @@ from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from nibabel.processing import resample_from_to
 
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain, MaskedGrid
 from bidsbayes.glm import make_design
 from bidsbayes.simulate.fields import blob, fmri_noise, smooth_noise
 
@@ -56,7 +56,7 @@ def template_anatomy(voxel_size: float = 3.0) -> Anatomy:
     return Anatomy(t1w, MaskedGrid(mask, affine, space_code=4), grey[mask])
 
 
-def subject_effects(grid: MaskedGrid, rng: np.random.Generator, *, selectivity: float = 1.0) -> dict[str, np.ndarray]:
+def subject_effects(grid: Domain, rng: np.random.Generator, *, selectivity: float = 1.0) -> dict[str, np.ndarray]:
     """Each condition's true map ``(N,)``, with regions that move and scale a little between subjects.
 
     ``selectivity`` scales the regions that only faces drive.
@@ -70,12 +70,23 @@ def subject_effects(grid: MaskedGrid, rng: np.random.Generator, *, selectivity: 
     return {"face": visual + selectivity * face, "house": visual + house}
 
 
+def block_events(conditions: list[str], rng: np.random.Generator) -> pd.DataFrame:
+    """Four blocks of each condition."""
+    order = rng.permutation(np.repeat(conditions, 4))
+    return pd.DataFrame({"onset": 8 + 26.0 * np.arange(len(order)), "duration": _BLOCK_SECONDS, "trial_type": order})
+
+
+def random_motion(n_scans: int, rng: np.random.Generator) -> pd.DataFrame:
+    """A random walk of the head, under fMRIPrep's names."""
+    motion = np.cumsum(rng.normal(0, 1, (n_scans, 6)), axis=0) * np.repeat([0.02, 0.0003], 3)
+    return pd.DataFrame(motion, columns=[f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"])
+
+
 def simulate_run(
     anatomy: Anatomy, effects: dict[str, np.ndarray], rng: np.random.Generator, *, noise: float = 1.0
 ) -> SimulatedRun:
     """Blocks in random order."""
-    order = rng.permutation(np.repeat(list(effects), 4))
-    events = pd.DataFrame({"onset": 8 + 26.0 * np.arange(len(order)), "duration": _BLOCK_SECONDS, "trial_type": order})
+    events = block_events(list(effects), rng)
     regressors = make_design(events, N_SCANS, REPETITION_TIME).matrix[list(effects)].to_numpy()
     return with_noise(anatomy, regressors @ np.array(list(effects.values())), events, rng, noise=noise)
 
@@ -93,9 +104,9 @@ def with_noise(
     mask = anatomy.grid.mask
     grey = anatomy.grey_matter
     n_scans = len(percent)
-    motion = np.cumsum(rng.normal(0, 1, (n_scans, 6)), axis=0) * np.repeat([0.02, 0.0003], 3)
+    confounds = random_motion(n_scans, rng)
+    motion = confounds.to_numpy()
     nuisance = np.column_stack([motion / motion.std(axis=0), np.cos(np.pi * (np.arange(n_scans) + 0.5) / n_scans)])
     percent = percent + 0.2 * nuisance @ smooth_noise(mask, nuisance.shape[1], 4, rng)
     percent += noise * (0.8 + 0.5 * grey) * fmri_noise(mask, n_scans, rng, fwhm=fwhm)
-    names = [f"{kind}_{axis}" for kind in ("trans", "rot") for axis in "xyz"]
-    return SimulatedRun((700 + 300 * grey) * (1 + percent / 100), events, pd.DataFrame(motion, columns=names))
+    return SimulatedRun((700 + 300 * grey) * (1 + percent / 100), events, confounds)

@@ -43,7 +43,7 @@ def joint_by_bound(
     excess, variance : ndarray
         ``(N,)`` the mean less the threshold, and the variance.
     covariance : ndarray
-        ``(3, N)`` of each voxel with the next one along each axis.
+        ``(K, N)`` of each voxel with each of the graph's ``following``.
     order : ndarray
         ``(N,)`` the voxels, surest first.
     freedom : float

@@ -1,4 +1,4 @@
-"""Gaussian Markov random fields on a voxel graph (Siden et al. 2017, NeuroImage 146:211)."""
+"""Gaussian Markov random fields on a graph (Siden et al. 2017, NeuroImage 146:211)."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from bidsbayes.compute.stencil import Weights, apply_stencil
 from bidsbayes.geometry import Graph
 from bidsbayes.spatial import kernels
 from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
@@ -42,13 +43,12 @@ class Field:
         return np.full(self.graph.size, self.strength, np.float32)
 
     @cached_property
-    def stencil(self) -> tuple[np.ndarray, kernels.Weights, np.ndarray]:
+    def stencil(self) -> tuple[np.ndarray, Weights, np.ndarray]:
         """L as the kernels take it: neighbours, weights, and its diagonal."""
         graph = self.graph
         if self.order == 0:
-            return graph.neighbours, tuple(0 * graph.weights), np.ones(graph.size, np.float32)
-        weights = tuple(graph.weights) if graph.edge_weights is None else graph.edge_weights
-        return graph.neighbours, weights, graph.degree + np.float32(self.ridge)
+            return graph.neighbours, graph.kernel_weights(0), np.ones(graph.size, np.float32)
+        return graph.neighbours, graph.kernel_weights(), graph.degree + np.float32(self.ridge)
 
     def energies(self, bundle: np.ndarray) -> np.ndarray:
         """Each voxel's term of ``x' P x`` for each map of a bundle, ``(N + 1, 8)``."""
@@ -59,7 +59,7 @@ class Field:
     def apply_stencil(self, bundle: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """``diag(scale) L bundle``."""
         out = empty_bundle(self.graph.size)
-        kernels.apply_stencil(*self.stencil, scale, bundle, out)
+        apply_stencil(*self.stencil, scale, bundle, out)
         return out
 
     def innovations(self, bundle: np.ndarray) -> np.ndarray:
@@ -75,12 +75,15 @@ class Field:
         if self.order == 2:
             return [self.from_innovations]
         own = partial(scaled, scale=np.sqrt(self.strengths * (self.ridge if self.order else 1)))
-        edges = [
-            partial(kernels.edge_differences, self.graph.neighbours, axis, float(np.sqrt(self.strengths[0] * weight)))
-            for axis, weight in enumerate(self.stencil[1])
-            if weight
-        ]
+        rows = zip(self.graph.following, self.graph.following_weights, strict=True) if self.order else ()
+        edges = [edge_root(following, self.strengths * weights) for following, weights in rows if weights.any()]
         return [own, *edges]
+
+
+def edge_root(following: np.ndarray, weights: np.ndarray) -> Source:
+    """The linear map R whose ``R R'`` is the Laplacian of one edge from each place, with these ``(N,)`` weights."""
+    roots = np.sqrt(weights)
+    return lambda bundle: kernels.edge_differences(following, scaled(bundle, roots))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bidsbayes.compute.jit import kernel
+from bidsbayes.compute.stencil import n_sides
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.inference.chains import N_CHAINS, THINNINGS, Mixing, Sampler
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle, gaussian_draws
@@ -96,7 +97,7 @@ def _sweep(
         outer = diagonal[n] if second_order else np.float32(1)
         slope = scores[n] - data_diagonal[n] * values[n] - outer * strength[n] * filtered[n]
         precision = data_diagonal[n] + outer * strength[n] * diagonal[n]
-        for side in range(6):
+        for side in range(n_sides(neighbours)):
             other = neighbours[n, side]
             if coupled:
                 slope += data_edges[n, side] * values[other]
@@ -106,7 +107,7 @@ def _sweep(
         step = slope / precision + normals[n] / np.sqrt(precision)
         values[n] += step
         filtered[n] += diagonal[n] * step
-        for side in range(6):
+        for side in range(n_sides(neighbours)):
             filtered[neighbours[n, side]] -= edges[n, side] * step
 
 

@@ -7,54 +7,16 @@ minus the edge's weight between neighbours.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from bidsbayes.compute.jit import inlined, kernel
+from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.lanes import WIDTH, fill, load, store, total
+from bidsbayes.compute.stencil import Weights, across, apply_stencil, around, edge_weight, is_mesh, n_sides
 
 Array = np.ndarray
-# One weight for each axis, or an (N, 6) array with one for each edge. Kernels are compiled apart for the two.
-Weights = tuple[np.float32, ...] | np.ndarray
 
 # The share of dropped fill-in that the incomplete factor returns to its diagonal (Gustafsson 1978).
 _RELAXATION = 0.7
 _TINY = 1e-30
-
-
-def _weight(weights: Weights, n: int, first: int, axis: int) -> Any:
-    raise NotImplementedError("Only kernels call this.")
-
-
-@overload(_weight, inline="always")
-def _weight_by_type(weights: Any, n: Any, first: Any, axis: Any) -> Any:
-    def of_edge(weights: Any, n: Any, first: Any, axis: Any) -> Any:
-        return weights[n, first + axis]
-
-    def of_axis(weights: Any, n: Any, first: Any, axis: Any) -> Any:
-        return weights[axis]
-
-    return of_edge if isinstance(weights, types.Array) else of_axis
-
-
-@inlined
-def _across(x: Array, neighbours: Array, n: int, first: int, weights: Weights) -> Any:
-    """The weighted sum of the preceding (``first=0``) or following (``first=3``) neighbours along two axes."""
-    far = load(x, neighbours[n, first]) * _weight(weights, n, first, 0)
-    return far + load(x, neighbours[n, first + 1]) * _weight(weights, n, first, 1)
-
-
-@inlined
-def _around(x: Array, neighbours: Array, n: int, weights: Weights) -> Any:
-    before = _across(x, neighbours, n, 0, weights) + load(x, neighbours[n, 2]) * _weight(weights, n, 0, 2)
-    return before + (_across(x, neighbours, n, 3, weights) + load(x, neighbours[n, 5]) * _weight(weights, n, 3, 2))
-
-
-@kernel
-def apply_stencil(neighbours: Array, weights: Weights, diagonal: Array, scale: Array, x: Array, out: Array) -> None:
-    """``out = diag(scale) L x``."""
-    for n in range(len(neighbours)):
-        store(out, n, (load(x, n) * diagonal[n] - _around(x, neighbours, n, weights)) * scale[n])
 
 
 @kernel
@@ -65,11 +27,12 @@ def incomplete_pivots(neighbours: Array, weights: Weights, diagonal: Array) -> A
     onward = np.zeros(size + 1, np.float32)
     for n in range(size):
         pivot = diagonal[n]
-        for axis in range(3):
-            weight, before = _weight(weights, n, 0, axis), neighbours[n, axis]
-            pivot -= weight * inverse[before] * (weight + _RELAXATION * (onward[before] - weight))
-            if neighbours[n, axis + 3] < size:
-                onward[n] += _weight(weights, n, 3, axis)
+        for side in range(n_sides(neighbours)):
+            weight, other = edge_weight(weights, n, side - side % 3, side % 3), neighbours[n, side]
+            if other < n:
+                pivot -= weight * inverse[other] * (weight + _RELAXATION * (onward[other] - weight))
+            elif other < size:
+                onward[n] += weight
         inverse[n] = 1 / max(pivot, 1e-3 * diagonal[n])
     return inverse
 
@@ -78,17 +41,33 @@ def incomplete_pivots(neighbours: Array, weights: Weights, diagonal: Array) -> A
 def _substitute(neighbours: Array, weights: Weights, pivots: Array, scale: Array, x: Array, out: Array) -> None:
     """``out = M^-1 diag(scale) x``, for the incomplete factorisation M. ``out`` may be ``x``.
 
-    Each voxel waits for its neighbour along the last axis, which is therefore kept in a register, and added last.
+    A voxel waits for its neighbour along the last axis, which is therefore kept in a register, and added last.
     """
     size, last = len(neighbours), fill(0)
+    if is_mesh(neighbours):
+        for n in range(size):
+            value = load(x, n) * scale[n]
+            for side in range(n_sides(neighbours)):
+                if neighbours[n, side] > n:
+                    break
+                value = value + load(out, neighbours[n, side]) * edge_weight(weights, n, side, 0)
+            store(out, n, value * pivots[n])
+        for n in range(size - 1, -1, -1):
+            value = fill(0)
+            for side in range(n_sides(neighbours) - 1, -1, -1):
+                if neighbours[n, side] < n:
+                    break
+                value = value + load(out, neighbours[n, side]) * edge_weight(weights, n, side, 0)
+            store(out, n, load(out, n) + value * pivots[n])
+        return
     for n in range(size):
-        link = _weight(weights, n, 0, 2) * pivots[n] * np.float32(neighbours[n, 2] < size)
-        last = last * link + (load(x, n) * scale[n] + _across(out, neighbours, n, 0, weights)) * pivots[n]
+        link = edge_weight(weights, n, 0, 2) * pivots[n] * np.float32(neighbours[n, 2] < size)
+        last = last * link + (load(x, n) * scale[n] + across(out, neighbours, n, 0, weights)) * pivots[n]
         store(out, n, last)
     for back in range(size):
         m: Any = np.uint32(size - 1 - back)
-        link = _weight(weights, m, 3, 2) * pivots[m] * np.float32(neighbours[m, 5] < size)
-        last = last * link + (load(out, m) + _across(out, neighbours, m, 3, weights) * pivots[m])
+        link = edge_weight(weights, m, 3, 2) * pivots[m] * np.float32(neighbours[m, 5] < size)
+        last = last * link + (load(out, m) + across(out, neighbours, m, 3, weights) * pivots[m])
         store(out, m, last)
 
 
@@ -138,10 +117,10 @@ def conjugate_gradients(
             inner = scratch
         curvature = fill(_TINY)
         for n in range(size):
-            prior = (load(inner, n) * diagonal[n] - _around(inner, neighbours, n, weights)) * outer[n]
+            prior = (load(inner, n) * diagonal[n] - around(inner, neighbours, n, weights)) * outer[n]
             value = prior + load(direction, n) * data_diagonal[n]
             if coupled:
-                value = value - _around(direction, neighbours, n, data_edges)
+                value = value - around(direction, neighbours, n, data_edges)
             store(product, n, value)
             curvature = curvature + value * load(direction, n)
         step = previous / curvature if iteration else fill(1)
@@ -172,38 +151,39 @@ def conjugate_gradients(
 
 
 @kernel
-def edge_differences(neighbours: Array, axis: int, scale: float, values: Array) -> Array:
-    """Give ``scale * values`` to the voxel before each edge along an axis, and take it from the one after."""
-    size = len(neighbours)
+def edge_differences(following: Array, values: Array) -> Array:
+    """Give each place's values to it, and take them from the one that follows it, if any does."""
+    size = len(following)
     out = np.zeros(values.shape, np.float32)
     for n in range(size):
-        leaving = load(values, n) * (neighbours[n, axis + 3] < size)
-        store(out, n, (leaving - load(values, neighbours[n, axis])) * scale)
+        if following[n] < size:
+            store(out, n, load(out, n) + load(values, n))
+            store(out, following[n], load(out, following[n]) - load(values, n))
     return out
 
 
 @kernel
-def weighted_edges(neighbours: Array, weights: Array, reach: Array, root: Array) -> tuple[Array, Array]:
+def weighted_edges(neighbours: Array, weights: Weights, reach: Array, root: Array) -> tuple[Array, Array]:
     """The diagonal and edges of ``diag(root) G diag(root)``, where G's edges are scaled by ``reach`` at both ends."""
     size = len(neighbours)
-    diagonal, edges = np.zeros(size, np.float32), np.zeros((size, 6), np.float32)
+    diagonal, edges = np.zeros(size, np.float32), np.zeros(neighbours.shape, np.float32)
     for n in range(size):
-        for side in range(6):
+        for side in range(n_sides(neighbours)):
             other = neighbours[n, side]
             if other < size:
-                weight = weights[side % 3] * reach[n] * reach[other] * root[n]
+                weight = edge_weight(weights, n, side - side % 3, side % 3) * reach[n] * reach[other] * root[n]
                 diagonal[n] += weight * root[n]
                 edges[n, side] = weight * root[other]
     return diagonal, edges
 
 
 @kernel
-def neighbour_products(neighbours: Array, bundle: Array) -> Array:
-    """``(4, N)`` sums over the maps: of each voxel's square, and of its product with the next voxel along each axis."""
-    sums = np.empty((4, len(neighbours)), np.float32)
-    for n in range(len(neighbours)):
+def neighbour_products(following: Array, bundle: Array) -> Array:
+    """``(1 + K, N)`` sums over the maps: of each place's square, and of its product with each that follows it."""
+    sums = np.empty((1 + len(following), following.shape[1]), np.float32)
+    for n in range(following.shape[1]):
         own = load(bundle, n)
         sums[0, n] = total(own * own)
-        for axis in range(3):
-            sums[1 + axis, n] = total(own * load(bundle, neighbours[n, axis + 3]))
+        for row in range(len(following)):
+            sums[1 + row, n] = total(own * load(bundle, following[row, n]))
     return sums

@@ -10,9 +10,11 @@ from functools import partial
 import numpy as np
 from scipy.optimize import nnls
 
+from bidsbayes.compute.stencil import apply_stencil
 from bidsbayes.geometry import Graph
 from bidsbayes.spatial import kernels, tuning
 from bidsbayes.spatial.bundles import Source, empty_bundle, scaled
+from bidsbayes.spatial.field import edge_root
 
 _MAPS = 8
 _FEWEST_VOXELS = 100
@@ -63,7 +65,9 @@ class DataPrecision:
         self.diagonal = self.own
         self.edges = np.zeros((0, 6), np.float32)
         if self.coupled:
-            degree, self.edges = kernels.weighted_edges(graph.neighbours, graph.weights, self._reach, self.root)
+            degree, self.edges = kernels.weighted_edges(
+                graph.neighbours, graph.kernel_weights(), self._reach, self.root
+            )
             self.diagonal = self.own + degree
 
     def apply(self, bundle: np.ndarray) -> np.ndarray:
@@ -71,7 +75,7 @@ class DataPrecision:
         if not self.coupled:
             return scaled(bundle, self.diagonal)
         out = empty_bundle(self.graph.size)
-        kernels.apply_stencil(self.graph.neighbours, self.edges, self.diagonal, np.ones_like(self.root), bundle, out)
+        apply_stencil(self.graph.neighbours, self.edges, self.diagonal, np.ones_like(self.root), bundle, out)
         return out
 
     def scores(self, standardised: np.ndarray) -> np.ndarray:
@@ -81,10 +85,9 @@ class DataPrecision:
     def roots(self) -> list[Source]:
         """Linear maps R of bundles whose ``R R'`` sum to D."""
 
-        def along(axis: int, values: np.ndarray) -> np.ndarray:
-            neighbours = self.graph.neighbours
-            weights = self.graph.weights[axis] * self._reach * self._reach.take(neighbours[:, axis + 3], mode="clip")
-            return scaled(kernels.edge_differences(neighbours, axis, 1.0, scaled(values, np.sqrt(weights))), self.root)
+        def along(following: np.ndarray, weights: np.ndarray) -> Source:
+            differences = edge_root(following, weights * self._reach * self._reach.take(following, mode="clip"))
+            return lambda values: scaled(differences(values), self.root)
 
-        axes = np.flatnonzero(self.graph.weights).tolist() if self.coupled else []
-        return [partial(scaled, scale=np.sqrt(self.own)), *(partial(along, axis) for axis in axes)]
+        rows = zip(self.graph.following, self.graph.following_weights, strict=True) if self.coupled else ()
+        return [partial(scaled, scale=np.sqrt(self.own)), *(along(*row) for row in rows if row[1].any())]

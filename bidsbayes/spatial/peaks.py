@@ -4,6 +4,7 @@ import numpy as np
 
 from bidsbayes.compute.jit import kernel
 from bidsbayes.compute.lanes import WIDTH, fill, load, store, total
+from bidsbayes.compute.stencil import n_sides
 
 Array = np.ndarray
 
@@ -21,7 +22,7 @@ def peak_heights(neighbours: Array, bundles: Array, scales: Array) -> Array:
     around, heights, count = np.zeros((1, WIDTH), np.float32), np.empty(size * WIDTH + 1, np.float32), 0
     for n in range(size):
         best = fill(0)
-        for side in range(6):
+        for side in range(n_sides(neighbours)):
             best = max(best, load(highest, neighbours[n, side]))
         if total(max(load(highest, n) - best, 0)) > 0:
             store(around, 0, best)

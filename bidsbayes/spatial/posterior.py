@@ -29,7 +29,7 @@ class MapPosterior:
     mean, variance : ndarray
         ``(N,)`` each voxel's marginal moments.
     neighbour_covariance : ndarray
-        ``(3, N)`` the Gaussian's, of each voxel with the next one along each axis.
+        ``(K, N)`` the Gaussian's, of each voxel with each of the graph's ``following``.
     unpooled_sd : ndarray
         ``(N,)`` of an error that neighbours share wholly, and that no prior reduces.
     noise_kept : float

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from bidsbayes.compute.lanes import WIDTH
+from bidsbayes.compute.stencil import apply_stencil
 from bidsbayes.compute.threads import blocks
 from bidsbayes.geometry import Graph
 from bidsbayes.spatial.bundles import bundle_of, empty_bundle
-from bidsbayes.spatial.kernels import apply_stencil
 
 Array = np.ndarray
 
@@ -22,18 +22,18 @@ def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
     A step averages each voxel with its neighbours. In a volume, ``k`` steps have an sd of ``sqrt(k) / 2`` voxels.
     """
     rate = np.float32(1 / (2 * graph.weights.sum() + 2))
+    weights = graph.kernel_weights(-rate)
     ones = np.ones(graph.size, np.float32)
     kept = np.zeros((len(steps), *bundle.shape), np.float32)
     spare = [empty_bundle(graph.size), empty_bundle(graph.size)]
     done = 0
     for index, goal in enumerate(steps):
         while done < goal:
-            edges, stride = (graph.strided, 4) if _SINGLE_STEPS <= done <= goal - 4 else (graph, 1)
-            done += stride
+            strided = graph.strided if _SINGLE_STEPS <= done <= goal - 4 else None
+            done += 4 if strided else 1
             following = kept[index] if done == goal else spare[0]
-            apply_stencil(
-                edges.neighbours, tuple(-rate * graph.weights), 1 - rate * edges.degree, ones, bundle, following
-            )
+            edges = strided or graph
+            apply_stencil(edges.neighbours, weights, 1 - rate * edges.degree, ones, bundle, following)
             bundle = following
             spare = spare[::-1]
     return kept

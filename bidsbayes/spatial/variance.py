@@ -24,10 +24,10 @@ _REDUCTION = 0.02
 
 def likelihood_covariances(likelihood: MapLikelihood, graph: Graph) -> np.ndarray:
     """The covariances of ``posterior_moments`` under a flat prior, which pools nothing."""
-    covariances = np.zeros((4, graph.size))
+    covariances = np.zeros((1 + len(graph.following), graph.size))
     if (nulls := likelihood.null_maps) is not None:
         sums = reduce(
-            np.add, (neighbour_products(graph.neighbours, bundle_of(nulls[rows])) for rows in blocks(len(nulls), WIDTH))
+            np.add, (neighbour_products(graph.following, bundle_of(nulls[rows])) for rows in blocks(len(nulls), WIDTH))
         )
         scale = 1 / np.sqrt(np.maximum(sums[0], 1e-30) * likelihood.precision)
         covariances = sums * scale * np.vstack([scale, scale.take(graph.following, mode="clip")])
@@ -38,9 +38,9 @@ def likelihood_covariances(likelihood: MapLikelihood, graph: Graph) -> np.ndarra
 def posterior_moments(
     solver: Solver, likelihood: MapLikelihood, rng: np.random.Generator, n_threads: int | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean ``(N,)``, the covariances ``(4, N)``, and the noise's part ``(N,)`` of the variance.
+    """The mean ``(N,)``, the covariances ``(1 + K, N)``, and the noise's part ``(N,)`` of the variance.
 
-    The covariances are of each voxel with itself, and then with the next one along each axis.
+    The covariances are of each voxel with itself, and then with each of the graph's ``following``.
 
     White terms are found by probing (Tang and Saad 2012, Numer. Linear Algebra Appl. 19:485): each probe
     has random signs on voxels of one colour. Unlike random draws, these leave no error from near neighbours.
@@ -69,7 +69,7 @@ def posterior_moments(
     def solved(job: Callable[[], np.ndarray] | None) -> np.ndarray:
         if job is None:
             return solver.posterior_mean(likelihood.estimate)
-        return neighbour_products(graph.neighbours, solver.solve(job(), tolerance=0.0, reduction=_REDUCTION))
+        return neighbour_products(graph.following, solver.solve(job(), tolerance=0.0, reduction=_REDUCTION))
 
     mean, *products = thread_map(solved, [None, *of_noise, *probes(solver.field.roots())], n_threads)
     noise = reduce(np.add, products[: len(of_noise)])

@@ -143,7 +143,7 @@ def test_what_is_shared_is_little_and_gives_the_same_group(tiny, run):
     assert run(share.main, tiny.out, sent, "--exclude", "sub-5")[0] == 0
     kinds = {path.name.rpartition("_")[2] for path in sent.rglob("sub-*.*")}
     assert kinds == {"likelihood.json", "likelihood.npz", "statmap.json", "statmap.nii.gz", "dcm.json", "dcm.npz"}
-    assert "Results of 4 subjects" in (sent / "README").read_text() and not (sent / "logs").exists()
+    assert "Subjects (4)" in (sent / "README").read_text() and not (sent / "logs").exists()
     assert json.loads((sent / "dataset_description.json").read_text())["DatasetLinks"] == {}
     assert run(share.main, tiny.out, sent)[0] == 73
 

@@ -8,6 +8,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from helpers import one
+from meshes import PEAK, write_surface_study
 from selenium.webdriver import ActionChains, Chrome, ChromeOptions, ChromeService, Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
@@ -187,3 +188,23 @@ def test_results_with_no_ladder_show_their_saved_classes(browser, out, tmp_path,
     assert page.numbers("counts") == [np.sum(classes == kind) for kind in (1, 2, 3)]
     assert not page["probability"].is_enabled() and not page["threshold"].is_enabled()
     browser.get_log("browser")
+
+
+def test_the_viewer_shows_the_mesh_and_a_click_on_it_reads_a_vertex(browser, tmp_path):
+    study, out = write_surface_study(tmp_path / "study", "cifti"), tmp_path / "out"
+    assert main([str(study), str(out), "participant", "--nprocs=1", f"--template={study / 'code'}"]) == 0
+    page = Page(browser, out / "sub-0.html")
+    (fit,) = FitFolder.finished(out)
+    grid = fit.domain()
+    assert page.point == pytest.approx(PEAK, abs=5)
+    assert page["sureness"].text.startswith("Activated")
+    (canvas,) = page.all(".cortex canvas")
+    browser.execute_script("arguments[0].scrollIntoView()", canvas)
+    width, height = canvas.size["width"], canvas.size["height"]
+    # The middle of the left hemisphere's lateral view is its leftmost point.
+    across = 140 / int(canvas.get_attribute("width")) - 0.5
+    ActionChains(browser, 0).move_to_element_with_offset(canvas, round(across * width), -height // 4).click().perform()
+    assert page.point == pytest.approx(grid.positions[grid.positions[:, 0].argmin()], abs=6)
+    effect = nib.load(fit.contrast_file("face", "effect")).get_fdata()[grid.mask][grid.distances(page.point).argmin()]
+    assert page.numbers("value")[0] == pytest.approx(effect, abs=0.0051)
+    assert browser.get_log("browser") == []

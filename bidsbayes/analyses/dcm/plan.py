@@ -14,11 +14,12 @@ from bidsbayes.derivatives.records import without_folders
 from bidsbayes.inputs.dcm_file import ModelFile, read_model_file
 from bidsbayes.inputs.errors import InputError, error_context, suggest
 from bidsbayes.inputs.images import read_header
+from bidsbayes.io.atlases import require_space
 from bidsbayes.io.files import file_digest
-from bidsbayes.io.names import NATIVE, entities_of, file_labels
+from bidsbayes.io.names import NATIVE, entities_of, file_labels, is_on_surface
 from bidsbayes.io.runs import RunFiles
 
-_OWN_SPACES = (NATIVE, "T1w", "anat")
+_OWN_SPACES = (NATIVE, "T1w", "anat", "fsnative")
 
 
 def recorded_space(space: ModelFile) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class DcmPlan:
                     f"regions.{name} = {{ sphere = [0, -93, 18], radius = 8 }}"
                 )
         for image in region_images(space, path).values():
-            read_header(image)
+            read_header(image, dense=True)
         return cls(path.resolve(), space, tuple(models_of(space, path).values()), file_labels([path.stem])[path.stem])
 
     def content(self) -> dict[str, Any]:
@@ -85,8 +86,10 @@ class DcmPlan:
                 f'that space, write space = "{actual}".'
             )
         for name, region in self.space.regions.items():
-            entities = entities_of(region.mask or region.atlas or "")
-            if (drawn := entities.get("space", entities.get("tpl", actual))) != actual:
+            entities = entities_of(image := region.mask or region.atlas or "")
+            if image and is_on_surface(runs[0].entities):
+                require_space(Path(image), actual, "image")
+            elif (drawn := entities.get("space", entities.get("tpl", actual))) != actual:
                 raise InputError(f"{self.file}: the image of '{name}' is in {drawn}, but the runs are in {actual}.")
         self.check_contrasts(contrasts)
         for run in runs:

@@ -10,7 +10,7 @@ import pandas as pd
 from bidsbayes.analyses.dcm.plan import DcmPlan
 from bidsbayes.analyses.subject.likelihoods import read_percent_series
 from bidsbayes.dcm.eigenvariate import adjusted_series, eigenvariates
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.bad_scans import BadScans, with_censoring
 from bidsbayes.glm.basis import DERIVATIVES
@@ -19,22 +19,22 @@ from bidsbayes.inputs.dcm_file import Region
 from bidsbayes.inputs.errors import InputError, error_context
 from bidsbayes.io.designs import load_design, save_design
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import read_mask, read_volume
+from bidsbayes.io.images import read_map, run_domain
 
 ContrastFiles = Mapping[str, Mapping[str, Path | str]]
 
 
-def region_voxels(region: Region, grid: MaskedGrid, folder: Path, contrasts: ContrastFiles) -> np.ndarray:
+def region_voxels(region: Region, grid: Domain, folder: Path, contrasts: ContrastFiles) -> np.ndarray:
     """Which of the grid's voxels are in a region. Images are found from ``folder``, and matched in world space."""
 
     def contrast_map(name: str, kind: str) -> np.ndarray:
-        return read_volume(Path(contrasts[name][kind])).get_fdata()[grid.mask]
+        return read_map(Path(contrasts[name][kind])).get_fdata()[grid.mask]
 
     if region.sphere is not None:
         allowed = np.ones(len(grid.positions), bool)
         chosen = grid.distances(region.sphere) <= (region.within if region.peak else region.radius)
     else:
-        image = read_volume(folder / str(region.mask or region.atlas))
+        image = read_map(folder / str(region.mask or region.atlas), both_sides=bool(region.atlas))
         values = grid.nearest(image)
         # Half of its largest value is the edge of a probabilistic mask.
         edge = min(1.0, np.nanmax(image.dataobj)) / 2
@@ -75,8 +75,9 @@ def extract_regions(
     scans of each run, which are returned last.
     """
     dcm.check_contrasts(list(contrasts))
-    masks = [read_mask(run.mask) for run in runs]
-    grid = MaskedGrid(np.all([mask.get_fdata() > 0 for mask in masks], axis=0), masks[0].affine)
+    grid = run_domain(runs[0].bold, runs[0].mask)
+    for run in runs[1:]:
+        grid = grid.restricted(grid.shared_with(run_domain(run.bold, run.mask)))
     members = {}
     for name, region in dcm.space.regions.items():
         with error_context(f"The region '{name}' of {dcm.file.name} is empty"):

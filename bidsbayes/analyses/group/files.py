@@ -12,9 +12,10 @@ from bidsbayes.analyses.paper_tables import region_table
 from bidsbayes.anat.underlay import group_underlay
 from bidsbayes.derivatives.folders import CohortFolder
 from bidsbayes.derivatives.store import Stage
-from bidsbayes.geometry import Domain
+from bidsbayes.geometry import Domain, MaskedGrid
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import VoxelClass
+from bidsbayes.glm.peaks import count_places
 from bidsbayes.group import GroupFit, GroupMaps
 from bidsbayes.inputs.contrasts import ContrastLike
 from bidsbayes.inputs.errors import error_context
@@ -31,7 +32,9 @@ def write_coverage(stage: Stage, saved: CohortFolder[Any], count: Nifti1Image, g
     """The subjects at each voxel, the voxels that were fitted, and the image that reports draw on."""
     write_image(stage(saved.file("count")), count)
     write_image(stage(saved.file("mask")), grid.mask_image())
-    write_image(stage(saved.file("underlay")), group_underlay(saved.entities.get("space", ""), count, grid))
+    saved.stage_domain(stage, grid)
+    if isinstance(grid, MaskedGrid):
+        write_image(stage(saved.file("underlay")), group_underlay(saved.entities.get("space", ""), count, grid))
 
 
 def write_regional(
@@ -73,7 +76,8 @@ def write_sites(found: GroupMaps, settings: MapSettings, path_of: Callable[..., 
     grid = found.grid
     by_site = found.by_site
     labels = file_labels(found.fit.sites)
-    peaks = found.clusters(*rule).nlargest(_PEAKS, "voxels")[["x", "y", "z"]].to_numpy()
+    clusters = found.clusters(*rule)
+    peaks = clusters.loc[count_places(clusters).nlargest(_PEAKS).index, ["x", "y", "z"]].to_numpy()
     places = [int(grid.distances(peak).argmin()) for peak in peaks]
     rows = [
         (number, *peak, site, by_site.estimates[row, place], by_site.precisions[row, place] ** -0.5)

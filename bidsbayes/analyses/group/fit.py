@@ -27,7 +27,7 @@ from bidsbayes.derivatives.records import FitRecord, without_folders
 from bidsbayes.derivatives.store import Stage
 from bidsbayes.derivatives.subject_maps import fingerprints
 from bidsbayes.derivatives.summaries import MapSummary
-from bidsbayes.geometry import MaskedGrid, common_grid
+from bidsbayes.geometry import Domain
 from bidsbayes.geometry.labels import anatomical_labels
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm.any_effect import AnyEffect
@@ -39,11 +39,11 @@ from bidsbayes.group.units import unlike_units
 from bidsbayes.inference.chains import Sampler
 from bidsbayes.inputs.contrasts import contrast_weights
 from bidsbayes.inputs.errors import InputError, error_context
-from bidsbayes.inputs.images import read_header
 from bidsbayes.inputs.model import NO_MASK, DatasetSettings
 from bidsbayes.inputs.tables import column_key
 from bidsbayes.io.files import write_json, write_table
-from bidsbayes.io.images import read_volume, write_image
+from bidsbayes.io.geometry import group_domain
+from bidsbayes.io.images import read_map, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.names import entities_of, file_labels
 from bidsbayes.io.places import choose_places, read_labels
@@ -53,7 +53,7 @@ logger = logging.getLogger(__name__)
 _MAPS_AT_ONCE = 16
 
 
-def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
+def read_person(grid: Domain, visits: Sequence[Visit]) -> Pair:
     """One person's estimate: runs pool by their precisions, and visits are weighted by their shares."""
     effects = []
     variances = []
@@ -63,9 +63,7 @@ def read_person(grid: MaskedGrid, visits: Sequence[Visit]) -> Pair:
             found = pooled.of_contrast(contrast_weights(visit.weights or {}, pooled.effects))
             parts = [on_grid(grid, pooled.grid.image(found.estimate), pooled.grid.image(1 / found.precision))]
         else:
-            images = [
-                (read_volume(effect), read_volume(variance) if variance else None) for effect, variance in visit.files
-            ]
+            images = [(read_map(effect), read_map(variance) if variance else None) for effect, variance in visit.files]
             with error_context(visit.files[0][0]):
                 parts = [on_grid(grid, *pair) for pair in images]
         effect, variance = parts[0]
@@ -97,10 +95,8 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
             f"{lacking} has no stat-variance map beside it, but other subjects' maps do. Add it, or give "
             f"--exclude sub-{entities_of(lacking)['sub']}."
         )
-    headers = [
-        read_header(v.files[0][0]) if v.files else load_likelihood(v.likelihoods[0]).grid.mask_image() for v in visits
-    ]
-    grid = masked_grid(common_grid(headers), settings.mask or plan.default_mask)
+    paths = [visit.files[0][0] if visit.files else visit.likelihoods[0] for visit in visits]
+    grid = masked_grid(group_domain(paths), settings.mask or plan.default_mask)
     if plan.table:
         readers = [partial(_on_grid, grid, read) for read in plan.table.readers(p.label for p in plan.cohort.people)]
     else:
@@ -120,7 +116,7 @@ def fit_plan(plan: GroupPlan, n_threads: int | None) -> GroupFit:
     )
 
 
-def _on_grid(grid: MaskedGrid, read: Callable[[], tuple[Nifti1Image, Nifti1Image | None]]) -> Pair:
+def _on_grid(grid: Domain, read: Callable[[], tuple[Nifti1Image, Nifti1Image | None]]) -> Pair:
     return on_grid(grid, *read())
 
 
@@ -147,7 +143,7 @@ def map_group(plan: GroupPlan, out_dir: Path, n_threads: int | None = None) -> G
     subjects = _subjects_table(plan, fit)
     settings = settings_of(plan)
     places = choose_places(settings.regions.model_copy(update={"mask": None}), fit.grid)
-    own_labels = read_labels(settings)
+    own_labels = read_labels(settings, fit.grid)
     style = TableStyle(own_labels or anatomical_labels(plan.entities.get("space")), _event_peak(plan))
     with saving_answer(saved, _record(plan, fit, subjects, labels)) as stage:
         write_coverage(stage, saved, fit.count, fit.grid)

@@ -171,7 +171,9 @@ def _plan_task(
     kept = [(one, saved) for one, saved in results if not all(selector.reason_against(one, run) for run in saved.runs)]
     kept = kept or list(results)
     check_alike(kept, model)
-    shared = {key: value for key, value in kept[0][1].entities.items() if key in ("task", "space", "model")} | {**marks}
+    shared = {key: value for key, value in kept[0][1].entities.items() if key in ("task", "space", "den", "model")} | {
+        **marks
+    }
     chosen = selector.settings.inputs
     if not chosen and not selector.settings.f_inputs:
         brought = _on_edge(model, selector, kept)[0]

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from bidsbayes.analyses.cohort.selector import Cohort
 from bidsbayes.anat.template import bundled_map
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.geometry.labels import is_adult_mni
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.group.region_values import subject_means
@@ -58,7 +58,7 @@ def _is_brain_mask(path: Path, entities: Mapping[str, str]) -> bool:
     return "brain" in path.name.casefold() or path.name.startswith("mask.")
 
 
-def masked_grid(grid: MaskedGrid, mask: str | None) -> MaskedGrid:
+def masked_grid(grid: Domain, mask: str | None) -> Domain:
     """The voxels of a grid that a file of ``--mask``, or a default, keeps."""
     if mask in (None, NO_MASK):
         return grid

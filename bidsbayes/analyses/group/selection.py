@@ -18,13 +18,15 @@ from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import SelectionFolder
 from bidsbayes.derivatives.group_records import SelectionRecord
 from bidsbayes.derivatives.subject_maps import SavedMaps, fingerprints
-from bidsbayes.geometry import MaskedGrid, common_grid
+from bidsbayes.geometry import Domain
+from bidsbayes.geometry.of_images import require_same_places
 from bidsbayes.group.stack import gather_maps, on_grid
 from bidsbayes.inference import compare_models
 from bidsbayes.inputs.errors import InputError, listing, suggest
-from bidsbayes.inputs.images import read_header
+from bidsbayes.inputs.images import image_like
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import read_volume, write_image
+from bidsbayes.io.geometry import group_domain
+from bidsbayes.io.images import read_map, write_image
 from bidsbayes.io.names import file_labels, stem_of
 from bidsbayes.statsmodel import StatsModel
 
@@ -84,27 +86,27 @@ def plan_selection(selector: CohortSelector, results: Results, wanted: Sequence[
     if len(names) < 2:
         raise InputError(f"There is evidence only for {listing(names)}. A comparison needs two models.")
     check_alike(used)
-    entities = {key: value for key, value in used[0][1].entities.items() if key in ("task", "space")}
+    entities = {key: value for key, value in used[0][1].entities.items() if key in ("task", "space", "den")}
     settings = selector.settings
     return SelectionPlan(
         entities | {"input": "evidence"}, names, cohort, used, settings.probability, settings.random_seed
     )
 
 
-def _read_differences(grid: MaskedGrid, results: Sequence[SavedMaps], models: Sequence[str]) -> np.ndarray:
+def _read_differences(grid: Domain, results: Sequence[SavedMaps], models: Sequence[str]) -> np.ndarray:
     """A person's ``(K, N)`` log evidences, less their best at each voxel. NaN where any is missing."""
     total = np.zeros((len(models), grid.size), np.float32)
     for saved in results:
         paths = [saved.maps[name][0][0] for name in models]
-        images = [*map(read_volume, paths)]
+        images = [*map(read_map, paths)]
         known = [np.isfinite(image.dataobj) & (image.dataobj != 0) for image in images]
         for path, image, inside in zip(paths[1:], images[1:], known[1:], strict=True):
-            MaskedGrid.from_image(images[0]).require_same(image.shape, image.affine, f"{path} and {paths[0].name}")
+            require_same_places(images[0], image, f"{path} and {paths[0].name}")
             if inside.any() and known[0].any() and np.sum(inside != known[0]) > 0.001 * inside.sum():
                 raise InputError(
                     f"{path} and {paths[0].name} cover different voxels, so they are not of the same data."
                 )
-        present = MaskedGrid.from_image(images[0]).placed(np.any(known, axis=0).astype(np.float32))
+        present = image_like(images[0], np.any(known, axis=0).astype(np.float32))
         total += [on_grid(grid, image, present)[0] for image in images]
     return total - total.max(axis=0)
 
@@ -115,7 +117,7 @@ def select_models(plan: SelectionPlan, saved: SelectionFolder, n_threads: int | 
     cohort = plan.cohort
     people = plan.by_person
     labels = file_labels(plan.models)
-    whole = common_grid([read_header(one.maps[plan.models[0]][0][0]) for own in people for one in own])
+    whole = group_domain([one.maps[plan.models[0]][0][0] for own in people for one in own])
     readers = [partial(_read_differences, whole, own, plan.models) for own in people]
     grid, evidence = gather_maps(whole, readers, max(3, len(readers) // 10), n_threads)
     sites = cohort.sites if len(set(cohort.sites or ())) > 1 else None

@@ -12,7 +12,7 @@ from bidsbayes.analyses.map_files import write_evidence, write_maps
 from bidsbayes.analyses.paper_tables import region_table
 from bidsbayes.derivatives.outputs import F_CONTRAST, REGIONS, T_CONTRAST
 from bidsbayes.derivatives.summaries import MapSummary
-from bidsbayes.geometry import Domain
+from bidsbayes.geometry import Domain, SurfaceGrid
 from bidsbayes.geometry.selection import ChosenPlaces
 from bidsbayes.glm import GlmFit
 from bidsbayes.glm.estimability import independent_rows
@@ -25,7 +25,8 @@ from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import MapSettings
 from bidsbayes.io.files import write_table
-from bidsbayes.io.images import write_image
+from bidsbayes.io.geometry import GEOMETRY, save_domain
+from bidsbayes.io.images import image_name, write_image
 from bidsbayes.io.likelihoods import load_likelihood
 from bidsbayes.io.places import save_places
 from bidsbayes.spatial import MapLikelihood
@@ -142,7 +143,12 @@ def map_contrast(
     }
 
     outputs = T_CONTRAST if estimate.test == "t" else F_CONTRAST
-    files = {key: folder / output.ending.format(contrast=label) for key, output in outputs.items()}
+    files = {
+        key: folder / image_name(output.ending.format(contrast=label), whole.grid) for key, output in outputs.items()
+    }
+    if isinstance(whole.grid, SurfaceGrid):
+        # A group that is given these maps looks for their meshes beside them.
+        save_domain(folder / GEOMETRY, whole.grid)
     if not estimate.is_plain:
         summary["Estimate"] = estimate.model_dump(mode="json", exclude_defaults=True)
     if places:

@@ -15,7 +15,7 @@ from bidsbayes.analyses.subject.sources import take_snapshot
 from bidsbayes.derivatives.fingerprint import Fingerprint
 from bidsbayes.derivatives.folders import EvidenceFolder
 from bidsbayes.derivatives.records import BadScanList, ComparedModel, EvidenceRecord
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.glm.bad_scans import BadScans, with_censoring
 from bidsbayes.glm.comparison import compare_designs
 from bidsbayes.inference import model_probabilities
@@ -44,7 +44,7 @@ def compare_plans(plans: Sequence[FitPlan], out_dir: Path, n_threads: int | None
     bad = [_bad_scans_of(run, [own[index] for own in built.values()], settings) for index, run in enumerate(runs)]
     snapshot = snapshot.with_bad_scans(map(BadScanList.from_found, bad))
 
-    def read(run: RunPlan, own: BadScans) -> tuple[MaskedGrid, np.ndarray]:
+    def read(run: RunPlan, own: BadScans) -> tuple[Domain, np.ndarray]:
         found = read_percent_series(
             run.files.bold,
             Path(str(run.files.mask)),
@@ -92,6 +92,7 @@ def compare_plans(plans: Sequence[FitPlan], out_dir: Path, n_threads: int | None
     )
     earlier = sharing_a_run(EvidenceFolder.finished(out_dir, saved.entities["sub"]), record.Runs)
     with saved.saving(record, replacing=earlier) as stage:
+        saved.stage_domain(stage, found.grid)
         for name, one in found.evidence.items():
             write_image(stage(saved.file("evidence", model=labels[name])), found.grid.image(one.voxels))
         for (large, small), factor in found.nested.items():

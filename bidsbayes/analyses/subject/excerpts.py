@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.ndimage import binary_erosion, binary_fill_holes
 
 from bidsbayes.analyses.subject.run_plan import RunPlan
-from bidsbayes.geometry import Domain
+from bidsbayes.geometry import Domain, SurfaceGrid
 from bidsbayes.geometry.labels import Labels
-from bidsbayes.glm.peaks import with_names
+from bidsbayes.glm.peaks import count_places, with_names
 from bidsbayes.glm.series import masked_series
 from bidsbayes.glm.time_course import adjusted_and_fitted
 from bidsbayes.inputs.confounds import ConfoundsTable
@@ -30,7 +30,7 @@ def top_peaks(tables: Mapping[str, Path], grid: Domain, labels: Labels | None) -
     found: dict[int, str] = {}
     for name, path in tables.items():
         peaks = load_table(path, text=["class", "region"]).drop_duplicates("cluster")
-        peaks = peaks.sort_values("voxels", ascending=False, kind="stable").head(_PEAKS)
+        peaks = peaks.loc[count_places(peaks).nlargest(_PEAKS).index]
         for peak in with_names(peaks, labels).to_dict("records"):
             point = [peak[axis] for axis in "xyz"]
             region = f"{peak['region']} " if isinstance(peak.get("region"), str) else ""
@@ -43,7 +43,12 @@ def top_peaks(tables: Mapping[str, Path], grid: Domain, labels: Labels | None) -
 
 def carpet_places(grid: Domain, tissues: np.ndarray | None) -> pd.Series:
     """Evenly spread places, by the names of their groups: ``(3, N)`` tissues, or else how deep they are."""
-    if tissues is None:
+    if isinstance(grid, SurfaceGrid):
+        names = np.array(["Left", "Right", "Deep"])
+        groups = np.where(grid.is_vertex, 0, 2)
+        if "R" in grid.meshes:
+            groups[np.isin(np.arange(grid.size), grid.places_of("R"))] = 1
+    elif tissues is None:
         inside = np.asarray(grid.mask_image().dataobj) > 0
         # The edge of a slab is not that of the brain.
         deep = binary_erosion(binary_fill_holes(inside), iterations=3, border_value=1)
@@ -67,8 +72,8 @@ def read_excerpt(
 ) -> RunExcerpt:
     """The carpet keeps its censored scans, so that a reader sees what was wrong with them."""
     places, columns = np.unique([*carpet, *peaks.values()], return_inverse=True)
-    with open_image(run.files.bold) as image:
-        series = masked_series(image, np.asarray(grid.image(np.isin(np.arange(grid.size), places)).dataobj) > 0)
+    with open_image(run.files.bold, dense=True) as image:
+        series = masked_series(image, grid.restricted(np.isin(np.arange(grid.size), places)).mask)
     series = np.nan_to_num(series[:, columns].astype(float), posinf=0, neginf=0)
     censored = sorted({*run.censored, *bad_scans})
     of_interest = [name for name in design if name not in run.nuisance and design[name].drop(index=censored).any()]

@@ -20,7 +20,8 @@ from bidsbayes.derivatives.output_folder import (
     describe_output_folder,
     named_folder,
 )
-from bidsbayes.inputs.errors import SubjectFaults, listing
+from bidsbayes.inputs.dense import is_dense_file
+from bidsbayes.inputs.errors import SubjectFaults, UsageError, listing
 from bidsbayes.inputs.exclusions import BY_THE_USER
 from bidsbayes.inputs.model import RegionSettings
 from bidsbayes.io.finder import find_runs
@@ -32,6 +33,7 @@ from bidsbayes.io.templates import TemplateFiles
 logger = logging.getLogger(__name__)
 
 _MOST_NAMED = 20
+_ALREADY_PREPROCESSED = "for a study that is already preprocessed"
 _OF_MAPS = (
     "contrast",
     "prior",
@@ -78,9 +80,7 @@ class ParticipantLevel:
         if configuration.work_dir:
             check_outside_inputs(configuration.work_dir, self.sources)
         if not self.is_raw:
-            configuration.refuse(
-                ["template", "use_t2w", "keep_failed_alignment"], "for a study that is already preprocessed"
-            )
+            configuration.refuse(["use_t2w", "keep_failed_alignment"], _ALREADY_PREPROCESSED)
 
     @property
     def is_raw(self) -> bool:
@@ -107,6 +107,12 @@ class ParticipantLevel:
         """The selected runs of a study that came preprocessed."""
         runs = find_runs(self.configuration.bids_dir, self.derivatives, self.selection, self.faults, self.omitted)
         runs = analysable_runs(runs, self.selection, self.omitted, self.dcm)
+        if not any(is_dense_file(run.bold) for run in runs):
+            self.configuration.refuse(["template"], f"{_ALREADY_PREPROCESSED} in volumes")
+        elif folders := self.configuration.template:
+            if len(folders) > 1 or not folders[0].is_dir():
+                raise UsageError("For runs on a surface, --template takes one TemplateFlow folder.")
+            runs = [replace(run, mask=folders[0].resolve()) for run in runs]
         self._log_choice()
         return runs
 

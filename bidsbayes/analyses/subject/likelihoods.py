@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bidsbayes.analyses.subject.run_extras import RunTrials, seeded_design, write_run_extras
-from bidsbayes.geometry import MaskedGrid
+from bidsbayes.geometry import Domain
 from bidsbayes.glm.bad_scans import BadScans, find_bad_scans, with_censoring
 from bidsbayes.glm.likelihood import pool_likelihoods
-from bidsbayes.glm.series import check_bold_shape, masked_series, percent_signal_change
+from bidsbayes.glm.series import count_scans, masked_series, percent_signal_change
 from bidsbayes.glm.temporal import fit_run
 from bidsbayes.inputs.choices import BadScanRule
 from bidsbayes.inputs.errors import InputError, error_context
@@ -19,7 +19,7 @@ from bidsbayes.inputs.images import open_image
 from bidsbayes.inputs.model import RunSettings
 from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.io.designs import load_design, save_design
-from bidsbayes.io.images import read_mask, write_image
+from bidsbayes.io.images import image_name, run_domain, write_image
 from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 
 
@@ -27,7 +27,7 @@ from bidsbayes.io.likelihoods import load_likelihood, save_likelihood
 class RunSeries:
     """A run's ``(T, N)`` series in percent signal change, each voxel's baseline, and the bad scans that were found."""
 
-    grid: MaskedGrid
+    grid: Domain
     series: np.ndarray
     baseline: np.ndarray
     bad: BadScans
@@ -44,10 +44,9 @@ def read_percent_series(
     effects: Sequence[str] = (),
 ) -> RunSeries:
     """Read a run, and look for bad scans as ``find_bad_scans`` does. They and the censored are set to the baseline."""
-    mask_image = read_mask(mask)
-    with open_image(bold) as image:
-        check_bold_shape(image.shape)
-        grid = MaskedGrid.from_image(image, mask_image)
+    grid = run_domain(bold, mask)
+    with open_image(bold, dense=True) as image:
+        count_scans(image)
         series = masked_series(image, grid.mask)
     with error_context(bold):
         bad = find_bad_scans(series, design, effects, censored=censored, rule=rule)
@@ -114,7 +113,11 @@ def fit_run_file(
         if trials:
             extras = write_run_extras(run.series, run.grid, matrix, likelihood, trials, model, folder, n_threads)
     files = FittedFiles(
-        folder / "likelihood.npz", folder / "mean.nii.gz", folder / "fitted_design.tsv", run.bad, extras
+        folder / "likelihood.npz",
+        folder / image_name("mean.nii.gz", run.grid),
+        folder / "fitted_design.tsv",
+        run.bad,
+        extras,
     )
     save_likelihood(files.likelihood, likelihood)
     write_image(files.mean, run.grid.image(run.baseline))

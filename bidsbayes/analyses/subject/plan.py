@@ -21,7 +21,7 @@ from bidsbayes.inputs.events import check_spellings
 from bidsbayes.inputs.model import RegionSettings
 from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.io.finder import is_preprocessed
-from bidsbayes.io.names import file_labels, run_name, stem_of
+from bidsbayes.io.names import file_labels, is_on_surface, run_name, stem_of
 from bidsbayes.io.runs import Omission, RunFiles, Selection
 from bidsbayes.statsmodel import StatsModel
 from bidsbayes.statsmodel.flags import condition_column, with_contrasts
@@ -96,7 +96,9 @@ class FitPlan:
     def cpu_seconds(self) -> float:
         """Roughly, on the benchmarks' machine, with its part of the report."""
         reading = sum(run.n_voxels * run.n_scans for run in self.runs) * 1e-7
-        return 2 + reading + len(self.contrasts) * (0.4 + self.runs[0].n_voxels * (1e-5 + self._draws * 7e-7))
+        # A mesh's solver takes more iterations, and dearer ones.
+        places = self.runs[0].n_voxels * (3 if is_on_surface(self.entities) else 1)
+        return 2 + reading + len(self.contrasts) * (0.4 + places * (1e-5 + self._draws * 7e-7))
 
     @property
     def _draws(self) -> int:

@@ -19,6 +19,7 @@ from bidsbayes.derivatives.records import DcmRecord, FitRecord, FittedRun, Sourc
 from bidsbayes.derivatives.sidecars import grid_keys
 from bidsbayes.derivatives.store import SavedResult, Stage
 from bidsbayes.derivatives.summaries import MapSummary
+from bidsbayes.geometry import MaskedGrid
 from bidsbayes.geometry.labels import Labels, anatomical_labels
 from bidsbayes.glm import VoxelClass
 from bidsbayes.glm.fir import clearest_curves, lagged_effects
@@ -77,7 +78,9 @@ def publish_fit(
     record = _fit_record(fit, plan, snapshot, summaries, pooled)
     first = plan.runs[0].files
     mask = grid.mask_image()
-    placement = grid_keys(plan.entities, mask.affine, address_of(first.anatomy or first.bold, plan.sources))
+    placement = grid_keys(
+        plan.entities, getattr(grid, "affine", None), address_of(first.anatomy or first.bold, plan.sources)
+    )
     with fit.saving(
         record, replacing=_outdated(fit, record, plan), keeping=_added_contrasts(fit, record, plan)
     ) as stage:
@@ -91,7 +94,9 @@ def publish_fit(
         shutil.copyfile(likelihood, stage(fit.file("likelihood")))
         write_image(stage(fit.file("mask")), mask)
         write_json(stage(sidecar_of(fit.file("mask"))), {"Type": "Brain", "Sources": record.Sources, **placement})
-        write_image(stage(fit.file("underlay")), make_underlay(read_volume(first.anatomy or mean_image), grid))
+        fit.stage_domain(stage, grid)
+        if isinstance(grid, MaskedGrid):
+            write_image(stage(fit.file("underlay")), make_underlay(read_volume(first.anatomy or mean_image), grid))
         tissues = read_tissues(first.tissues, grid) if first.tissues else None
         if tissues is not None:
             write_image(stage(fit.file("tissues")), grid.image(tissues.T))
@@ -100,7 +105,7 @@ def publish_fit(
             _stage_extras(stage, fit, record, extras)
         if lagged_effects(pooled.effects):
             write_table(stage(fit.file("curves")), clearest_curves(pooled))
-        if labels := read_labels(plan.regions):
+        if labels := read_labels(plan.regions, grid):
             stage_labels(stage, fit, labels)
         labels = labels or anatomical_labels(plan.entities.get("space"))
         for mapped in contrasts:

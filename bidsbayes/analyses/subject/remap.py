@@ -66,7 +66,7 @@ def remap_fit(remap: Remap, regions: RegionSettings, n_threads: int | None = Non
     fit = remap.fit
     record = fit.record()
     likelihood = load_likelihood(fit.file("likelihood"))
-    labels = read_labels(regions)
+    labels = read_labels(regions, likelihood.grid)
     places = {}
     for contrast, _ in remap.contrasts:
         earlier = fit.contrast_file(contrast.label, "places")

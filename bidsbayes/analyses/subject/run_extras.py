@@ -17,7 +17,7 @@ from bidsbayes.inputs.errors import InputError
 from bidsbayes.inputs.model import RunSettings
 from bidsbayes.inputs.regions import RegionOfInterest
 from bidsbayes.io.files import original_text, write_table
-from bidsbayes.io.images import write_volumes
+from bidsbayes.io.images import image_name, write_volumes
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def write_run_extras(
         found = estimate_trials(
             series, likelihood.grid, trials.table, nuisance, trials.times, whiten=whiten, n_threads=n_threads
         )
-        files |= {"trial_estimates": folder / "trials.nii.gz", "trials": folder / "trials.tsv"}
+        files |= {"trial_estimates": folder / image_name("trials.nii.gz", grid), "trials": folder / "trials.tsv"}
         write_volumes(files["trial_estimates"], found.grid, found.estimates)
         trials.written.loc[found.trials.index].to_csv(files["trials"], sep="\t", index=False, lineterminator="\n")
     return files

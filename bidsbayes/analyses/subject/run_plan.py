@@ -8,18 +8,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel import Nifti1Image
 
 from bidsbayes.analyses.subject.designs import RunDesign, build_design
 from bidsbayes.analyses.subject.timing import Timing, run_timing
 from bidsbayes.anat.nuisance import confounds_table
 from bidsbayes.geometry import MaskedGrid
-from bidsbayes.glm.series import check_bold_shape
+from bidsbayes.geometry.of_images import require_same_places
+from bidsbayes.glm.series import count_scans
 from bidsbayes.inputs.confounds import ConfoundsTable
-from bidsbayes.inputs.errors import Faults, InputError, MissingInputError, error_context, listing, raise_together
+from bidsbayes.inputs.dense import SIDES, DenseImage, is_dense_file
+from bidsbayes.inputs.errors import (
+    Faults,
+    InputError,
+    MissingInputError,
+    UsageError,
+    error_context,
+    listing,
+    raise_together,
+)
 from bidsbayes.inputs.events import EventsTable
-from bidsbayes.inputs.images import read_header
+from bidsbayes.inputs.images import Image, read_header
 from bidsbayes.inputs.tables import Table
+from bidsbayes.io.meshes import check_meshes, find_meshes
 from bidsbayes.io.names import run_name
 from bidsbayes.io.runs import RunFiles, require
 from bidsbayes.statsmodel import StatsModel
@@ -66,11 +76,11 @@ def check_one_grid(runs: Sequence[RunFiles]) -> None:
     """Refuse runs that cannot be pooled voxel by voxel."""
     if len(runs) < 2:
         return
-    grid = MaskedGrid.from_image(read_header(runs[0].bold))
+    first = read_header(runs[0].bold, dense=True)
     for run in runs[1:]:
-        image = read_header(run.bold)
+        image = read_header(run.bold, dense=True)
         try:
-            grid.require_same(image.shape, image.affine, f"{run.bold} and {runs[0].bold.name}")
+            require_same_places(first, image, f"{run.bold} and {runs[0].bold.name}")
         except InputError as error:
             raise InputError(f"{error} Or {_LEAVE_OUT} with --exclude {run_name(run.entities)}.") from None
 
@@ -94,9 +104,8 @@ def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
     with faults.collected():
         timing, built = plan_design(run, model)
     with faults.collected():
-        image = read_header(run.bold)
-        mask = read_header(require(run, "mask", "Fetch its *_desc-brain_mask.nii.gz"))
-        MaskedGrid.from_image(mask).require_same(image.shape, image.affine, f"{run.mask} and its BOLD image")
+        image = read_header(run.bold, dense=True)
+        n_places = _count_places(run, image)
     with faults.collected():
         run, anatomy_notes = _with_usable_anatomy(run, model)
     faults.check()
@@ -104,8 +113,8 @@ def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
         files=run,
         timing=timing,
         conditions=built.conditions,
-        n_scans=image.shape[3],
-        n_voxels=int(min(np.prod(image.shape[:3]), _BRAIN_MM3 / abs(np.linalg.det(image.affine)))),
+        n_scans=count_scans(image),
+        n_voxels=n_places,
         censored=tuple(built.censored),
         notes=(*timing.notes, *_image_notes(run, image), *anatomy_notes, *built.summary["Notes"]),
         absent=built.absent,
@@ -116,6 +125,16 @@ def plan_run(run: RunFiles, model: StatsModel) -> RunPlan:
     )
 
 
+def _count_places(run: RunFiles, image: Image) -> int:
+    """About how many will be fitted. The run's mask or meshes must fit it."""
+    if isinstance(image, DenseImage):
+        check_meshes(run.bold, image.layout, run.mask)
+        return image.layout.size
+    mask = read_header(require(run, "mask", "Fetch its *_desc-brain_mask.nii.gz"))
+    MaskedGrid.from_image(mask).require_same(image.shape, image.affine, f"{run.mask} and its BOLD image")
+    return int(min(np.prod(image.shape[:3]), _BRAIN_MM3 / abs(np.linalg.det(image.affine))))
+
+
 def _with_usable_anatomy(run: RunFiles, model: StatsModel) -> tuple[RunFiles, list[str]]:
     """The T1w is only a backdrop, and only the tissue prior needs the tissue maps. Returns notes too."""
     notes = []
@@ -123,6 +142,8 @@ def _with_usable_anatomy(run: RunFiles, model: StatsModel) -> tuple[RunFiles, li
         run = replace(run, anatomy=None)
         notes.append("The T1w was not fetched or cannot be read, so maps are drawn on the mean BOLD image.")
     if model.settings.prior == "tissue":
+        if is_dense_file(run.bold):
+            raise UsageError("The tissue prior is for volumes. On a surface use another, such as --prior adaptive.")
         if not run.tissues:
             raise MissingInputError(
                 f"{run.bold} has no tissue maps in its space (anat/*_label-GM_probseg.nii.gz, and WM and CSF), which "
@@ -148,9 +169,9 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
     raise_together(run.faults)
     faults = Faults()
     with faults.collected():
-        image = read_header(run.bold)
+        image = read_header(run.bold, dense=not raw)
         with error_context(run.bold):
-            check_bold_shape(image.shape)
+            n_scans = count_scans(image)
             if model.settings.repetition_time is None:
                 _check_sidecars_agree(run)
             timing = run_timing(run.metadata, image, model.settings.repetition_time)
@@ -159,15 +180,9 @@ def plan_design(run: RunFiles, model: StatsModel, *, raw: bool = False) -> tuple
         if faults and events:
             EventsTable.read(events)
     faults.check()
-    confounds = _stand_in(run, image.shape[3]) if raw else run.confounds
+    confounds = _stand_in(run, n_scans) if raw else run.confounds
     return timing, build_design(
-        image.shape[3],
-        events,
-        confounds,
-        timing.repetition_time,
-        timing.start_time,
-        model,
-        header_time=timing.header_time,
+        n_scans, events, confounds, timing.repetition_time, timing.start_time, model, header_time=timing.header_time
     )
 
 
@@ -198,7 +213,13 @@ def _stand_in(run: RunFiles, n_scans: int) -> ConfoundsTable:
     return ConfoundsTable(Table(run.bold, list(table.columns), rows, table.index, "\t"))
 
 
-def _image_notes(run: RunFiles, image: Nifti1Image) -> list[str]:
+def _image_notes(run: RunFiles, image: Image) -> list[str]:
+    if isinstance(image, DenseImage):
+        sides = [SIDES[side] for side in image.layout.mesh_sizes]
+        notes = [f"It has only the {sides[0]} hemisphere."] if len(sides) == 1 else []
+        if not all(files.own for files in find_meshes(run.bold, image.layout, run.mask).values()):
+            notes.append("The subject has no midthickness mesh of its own in this space, so the template's is used.")
+        return notes
     notes = []
     sform, has_sform = image.header.get_sform(coded=True)
     qform, has_qform = image.header.get_qform(coded=True)

@@ -14,10 +14,14 @@ from bidsbayes.derivatives.links import address_of, nearby_files, parse_address
 from bidsbayes.derivatives.records import BadScanList, LeftOutRun, SourceRun, SubjectRecord, without_folders
 from bidsbayes.derivatives.store import SavedResult
 from bidsbayes.inputs.choices import FigureFormat
+from bidsbayes.inputs.dense import is_dense_file
+from bidsbayes.inputs.images import read_header
 from bidsbayes.io.dataset import Dataset, listed_subjects
 from bidsbayes.io.files import digest, file_digest
+from bidsbayes.io.meshes import find_meshes
 from bidsbayes.io.names import sidecar_of
 from bidsbayes.io.places import region_files
+from bidsbayes.io.runs import RunFiles
 
 
 class Snapshot(BaseModel):
@@ -26,7 +30,7 @@ class Snapshot(BaseModel):
     Attributes
     ----------
     anatomy : list of str
-        The digests of the T1w, the tissue maps, and the user's masks and atlases.
+        The digests of the T1w, the tissue maps, the meshes, and the user's masks and atlases.
     region_images : dict
         The digest of each DCM region's mask or atlas.
     """
@@ -73,14 +77,25 @@ def take_snapshot(plan: FitPlan) -> Snapshot:
         ],
         nearby=nearby_files(plan.sources, plan.entities),
         listed=plan.entities["sub"] in listed_subjects(list(plan.sources.values())[-1]),
-        anatomy=[file_digest(path) for path in (first.anatomy, *first.tissues, *region_files(plan.regions)) if path],
+        anatomy=[
+            file_digest(path)
+            for path in (first.anatomy, *first.tissues, *_mesh_files(first), *region_files(plan.regions))
+            if path
+        ],
         region_images=plan.dcm.region_digests() if plan.dcm else {},
     )
 
 
+def _mesh_files(run: RunFiles) -> list[Path]:
+    if not is_dense_file(run.bold):
+        return []
+    found = find_meshes(run.bold, read_header(run.bold, dense=True).layout, run.mask)
+    return [path for files in found.values() for path in files.paths]
+
+
 def _source_run(run: RunPlan, sources: Mapping[str, Path]) -> SourceRun:
     files = run.files
-    images = [path for path in (files.bold, files.mask) if path]
+    images = files.images
     tables = [path for path in (files.events, files.confounds) if path]
     if files.confounds and sidecar_of(files.confounds).is_file():
         tables.append(sidecar_of(files.confounds))
@@ -97,6 +112,8 @@ def _source_run(run: RunPlan, sources: Mapping[str, Path]) -> SourceRun:
 def likelihood_fingerprint(plan: FitPlan, snapshot: Snapshot) -> Fingerprint:
     """All that a fit's likelihood depends on."""
     settings: list[object] = [plan.model.run_design(), plan.timings, plan.model.settings.random_seed]
+    if is_dense_file(plan.runs[0].files.bold):
+        settings.append([*map(file_digest, _mesh_files(plan.runs[0].files))])
     if plan.across_tasks:
         settings.append(plan.conditions)
     return Fingerprint.from_contents(snapshot.data, settings)

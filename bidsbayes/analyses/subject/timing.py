@@ -8,7 +8,8 @@ from typing import Any
 
 from nibabel import Nifti1Image
 
-from bidsbayes.glm.series import check_bold_shape
+from bidsbayes.glm.series import count_scans
+from bidsbayes.inputs.dense import DenseImage
 from bidsbayes.inputs.errors import InputError
 
 _SHORTEST_REPETITION = 0.02
@@ -57,6 +58,9 @@ def repetition_time_of(metadata: Mapping[str, Any], image: Nifti1Image, choice: 
 
 def _header_time(image: Nifti1Image) -> float | None:
     """In seconds. Headers often hold milliseconds, whatever unit they name."""
+    if isinstance(image, DenseImage):
+        step = getattr(image.rows, "step", 0)
+        return float(f"{step:.6g}") if _SHORTEST_REPETITION <= step <= _LONGEST_REPETITION else None
     value = float(f"{image.header.get_zooms()[3]:.6g}")
     if image.header.get_xyzt_units()[1] == "msec" or value > _LONGEST_REPETITION:
         value /= 1000
@@ -74,7 +78,7 @@ def run_timing(metadata: Mapping[str, Any], image: Nifti1Image, choice: float | 
 
     ``choice`` is the setting ``repetition_time``.
     """
-    check_bold_shape(image.shape)
+    count_scans(image)
     repetition_time = repetition_time_of(metadata, image, choice)
     notes = []
     if repetition_time != metadata.get("RepetitionTime"):

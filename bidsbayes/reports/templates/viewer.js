@@ -17,11 +17,9 @@ const offsetOf = ([x, y, z], shape) => (x * shape[1] + y) * shape[2] + z;
 
 class Viewer {
   static async open(root) {
-    const viewer = new Viewer(root);
+    const viewer = root.querySelector(".cortex") ? new CortexViewer(root) : new Viewer(root);
     const { data } = viewer;
-    let count = 0;
-    viewer.places = Int32Array.from(await unpack(data.mask, Uint8Array), (inside) => (inside ? count++ : -1));
-    viewer.size = count;
+    await viewer.unpackPlaces();
     viewer.anatomy = await unpack(data.anatomy, Uint8Array);
     viewer.regions = await unpack(data.regions, Uint16Array);
     for (const map of data.maps) {
@@ -42,12 +40,28 @@ class Viewer {
     this.coordinates = [..."xyz"].map((axis) => this.part(axis));
   }
 
+  noun = "voxels";
+
+  async unpackPlaces() {
+    let count = 0;
+    this.places = Int32Array.from(await unpack(this.data.mask, Uint8Array), (inside) => (inside ? count++ : -1));
+    this.size = count;
+  }
+
+  get place() {
+    return this.places[offsetOf(this.voxel, this.data.shape)];
+  }
+
+  get position() {
+    return transformed(this.data.toMillimetres, this.voxel);
+  }
+
   part(name) {
     return this.root.querySelector(`[name="${name}"]`);
   }
 
   listen() {
-    const { shape, sizes, maps } = this.data;
+    const { maps } = this.data;
     this.part("contrast").append(...maps.map((map) => new Option(map.name)));
     this.part("contrast").onchange = ({ target }) => {
       this.choose(target.selectedIndex);
@@ -64,6 +78,15 @@ class Viewer {
         else this.describe();
       };
     }
+    this.listenToCanvases();
+    for (const section of document.querySelectorAll("[data-map]")) {
+      const number = maps.findIndex(({ id }) => id === section.dataset.map);
+      if (number >= 0) section.querySelectorAll("tr[data-x]").forEach((row) => this.link(row, number));
+    }
+  }
+
+  listenToCanvases() {
+    const { shape, sizes } = this.data;
     this.canvases.forEach((canvas, axis) => {
       const [across, up] = PLANES[axis];
       [canvas.width, canvas.height] = PLANES[axis].map((side) => Math.ceil(shape[side] * sizes[side] * PIXELS_PER_MM));
@@ -86,10 +109,6 @@ class Viewer {
         this.moveTo(this.voxel.with(along, this.voxel[along] + step));
       };
     });
-    for (const section of document.querySelectorAll("[data-map]")) {
-      const number = maps.findIndex(({ id }) => id === section.dataset.map);
-      if (number >= 0) section.querySelectorAll("tr[data-x]").forEach((row) => this.link(row, number));
-    }
   }
 
   link(row, number) {
@@ -132,6 +151,7 @@ class Viewer {
   draw() {
     this.threshold = this.part("threshold").selectedIndex;
     this.rung = Number(this.part("probability").value);
+    this.isTinted = this.part("negligible").checked;
     this.codes = this.map.codes.subarray(this.threshold * this.size, (this.threshold + 1) * this.size);
     this.canvases.forEach((canvas, axis) => this.drawPlane(canvas, axis));
     this.describe();
@@ -146,31 +166,31 @@ class Viewer {
     return shades[Math.min(Math.floor((Math.abs(value) / this.map.top) * shades.length), shades.length - 1)];
   }
 
+  colourOf(place, grey, diagonal) {
+    const { tint, hatching } = this.data;
+    const kind = place < 0 ? 0 : this.classOf(this.codes[place]);
+    if (kind === ACTIVATED || kind === DEACTIVATED) {
+      return this.shade(kind, this.map.values[place] / 10 ** this.map.digits);
+    }
+    if (kind !== NEGLIGIBLE || !this.isTinted) return [grey, grey, grey];
+    return tint.map((share) => grey + hatching[diagonal % hatching.length] * (share - grey));
+  }
+
   drawPlane(canvas, axis) {
-    const { shape, zoom, tint, hatching } = this.data;
+    const { shape, zoom } = this.data;
     const [across, up] = PLANES[axis];
     const fineShape = shape.map((length, side) => length * zoom[side]);
     const image = new ImageData(fineShape[across], fineShape[up]);
     const voxel = [...this.voxel];
     const fine = voxel.map((index, side) => index * zoom[side]);
-    const tinted = this.part("negligible").checked;
     for (let row = 0, pixel = 0; row < image.height; row++) {
       for (let column = 0; column < image.width; column++, pixel += 4) {
         fine[across] = column;
         fine[up] = image.height - 1 - row;
         voxel[across] = Math.floor(fine[across] / zoom[across]);
         voxel[up] = Math.floor(fine[up] / zoom[up]);
-        const place = this.places[offsetOf(voxel, shape)];
-        const kind = place < 0 ? 0 : this.classOf(this.codes[place]);
-        const grey = this.anatomy[offsetOf(fine, fineShape)];
-        let colour = [grey, grey, grey];
-        if (kind === ACTIVATED || kind === DEACTIVATED) {
-          colour = this.shade(kind, this.map.values[place] / 10 ** this.map.digits);
-        } else if (kind === NEGLIGIBLE && tinted) {
-          const opacity = hatching[(row + column) % hatching.length];
-          colour = tint.map((share) => grey + opacity * (share - grey));
-        }
-        image.data.set(colour, pixel);
+        const [place, grey] = [this.places[offsetOf(voxel, shape)], this.anatomy[offsetOf(fine, fineShape)]];
+        image.data.set(this.colourOf(place, grey, row + column), pixel);
         image.data[pixel + 3] = 255;
       }
     }
@@ -206,9 +226,8 @@ class Viewer {
   }
 
   describe() {
-    const { map, data } = this;
-    const place = this.places[offsetOf(this.voxel, data.shape)];
-    transformed(data.toMillimetres, this.voxel).forEach((mm, axis) => {
+    const { map, data, place } = this;
+    this.position.forEach((mm, axis) => {
       this.coordinates[axis].value = Number(mm.toFixed(1));
     });
     this.part("chosen").value = map.probabilities[this.rung];
@@ -221,8 +240,8 @@ class Viewer {
     for (const code of this.codes) counts[this.classOf(code)]++;
     const [, activated, deactivated, negligible] = counts.map((count) => count.toLocaleString("en"));
     this.part("counts").value = map.test === "F"
-      ? `${activated} voxels with some effect.`
-      : `${activated} activated, ${deactivated} deactivated and ${negligible} negligible voxels.`;
+      ? `${activated} ${this.noun} with some effect.`
+      : `${activated} activated, ${deactivated} deactivated and ${negligible} negligible ${this.noun}.`;
     this.part("changed").hidden = this.threshold === map.threshold && this.rung === map.rung;
   }
 
@@ -243,6 +262,78 @@ class Viewer {
     if (!code) return `${verdict}.`;
     const passed = probabilities[(code % this.data.classStep) - 1];
     return `${verdict}: P(${claims[Math.floor(code / this.data.classStep) - 1]}) > ${passed}.`;
+  }
+}
+
+// One picture of the meshes, in which each pixel knows its place.
+class CortexViewer extends Viewer {
+  noun = "places";
+
+  async unpackPlaces() {
+    this.places = await unpack(this.data.places, Int32Array);
+    this.positions = await unpack(this.data.positions, Float32Array);
+    this.size = this.positions.length / 3;
+  }
+
+  get place() {
+    return this.chosen;
+  }
+
+  get position() {
+    return [...this.positions.subarray(3 * this.chosen, 3 * this.chosen + 3)];
+  }
+
+  listenToCanvases() {
+    const [canvas] = this.canvases;
+    [canvas.width, canvas.height] = this.data.picture;
+    canvas.onpointerdown = canvas.onpointermove = (event) => {
+      if (event.buttons !== 1) return;
+      const column = Math.floor((event.offsetX / canvas.clientWidth) * canvas.width);
+      const row = Math.floor((event.offsetY / canvas.clientHeight) * canvas.height);
+      const place = this.places[row * canvas.width + column];
+      if (place >= 0) this.moveTo(place);
+    };
+  }
+
+  squaredDistance(place, [x, y, z]) {
+    const { positions } = this;
+    return (positions[3 * place] - x) ** 2 + (positions[3 * place + 1] - y) ** 2 + (positions[3 * place + 2] - z) ** 2;
+  }
+
+  goTo(millimetres) {
+    let nearest = 0;
+    for (let place = 1; place < this.size; place++) {
+      if (this.squaredDistance(place, millimetres) < this.squaredDistance(nearest, millimetres)) nearest = place;
+    }
+    this.moveTo(nearest);
+  }
+
+  moveTo(place) {
+    this.chosen = place;
+    this.draw();
+  }
+
+  drawPlane(canvas) {
+    const { width, height } = canvas;
+    const { position } = this;
+    const image = new ImageData(width, height);
+    // A place that no view shows is marked at the nearest one that is shown.
+    let [marked, least] = [0, Infinity];
+    this.places.forEach((place, pixel) => {
+      image.data.set(this.colourOf(place, this.anatomy[pixel], (pixel % width) + Math.floor(pixel / width)), 4 * pixel);
+      image.data[4 * pixel + 3] = 255;
+      const distance = place < 0 ? Infinity : this.squaredDistance(place, position);
+      if (distance < least) [marked, least] = [pixel, distance];
+    });
+    const context = canvas.getContext("2d");
+    context.putImageData(image, 0, 0);
+    context.fillStyle = context.strokeStyle = "#fff";
+    context.font = "11px sans-serif";
+    for (const [x, y, caption] of this.data.captions) context.fillText(caption, x, y);
+    context.lineWidth = 2;
+    context.beginPath();
+    context.arc(marked % width, marked / width, 7, 0, 2 * Math.PI);
+    context.stroke();
   }
 }
 
