@@ -117,29 +117,31 @@ def calibration(rng: Rng, repeats: int) -> Iterator[Row]:
     mask = nib.load(next(folder.glob("*mask.nii.gz")))
     grid = covered_by(mask)
     images = [nib.load(path) for path in sorted(folder.rglob("sub-*statmap.nii.gz"))]
-    people = sampled(grid, np.nan_to_num(np.stack([image.get_fdata() for image in images], axis=3)), mask.affine).T
+    volumes = np.nan_to_num(np.stack([image.get_fdata() for image in images], axis=3))
+    people = sampled(grid, volumes, mask.affine).T
+    voxels = MaskedGrid.from_image(mask, mask)
     design = pd.DataFrame({"mean": 1.0, "first": np.repeat([1.0, 0.0], 10)})
 
-    def one_group(errors: float, site_sd: float = 0) -> Claims:
+    def one_group(errors: float) -> Claims:
         truth = errors * 0.2**0.5 * np.median(people.std(axis=0)) * patches(grid, 6, 10.5, rng)
         chosen = rng.permutation(people)[:20] + np.outer(design["first"], truth)
-        if site_sd:
-            # Each of four sites gets another real person's map as its own effect, and signs make the mean zero.
-            signed = rng.choice([-1, 1], (24, 1)) * rng.permutation(people)[:24]
-            chosen = signed[:20] + site_sd * np.tile(signed[20:], (5, 1))
-            maps = fit_group([*map(grid.image, chosen)], None, design[["mean"]], sites=list("wxyz") * 5).contrast(
-                "mean"
-            )
-        else:
-            maps = fit_group([*map(grid.image, chosen)], None, design).contrast("first")
+        maps = fit_group([*map(grid.image, chosen)], None, design).contrast("first")
         return Claims.from_maps(maps, truth[grid.shared_with(maps.grid)], 0)
+
+    def unlike_sites(domain: Domain, values: np.ndarray) -> Claims:
+        """Each of four sites has, as its own effect, half of another real person's departure from the mean."""
+        signed = rng.choice([-1, 1], (24, 1)) * rng.permutation(values - values.mean(axis=0))[:24]
+        chosen = signed[:20] + 0.5 * np.tile(signed[20:], (5, 1))
+        maps = fit_group([*map(domain.image, chosen)], None, design[["mean"]], sites=list("wxyz") * 5).contrast("mean")
+        return Claims.from_maps(maps, np.zeros(maps.grid.size), 0)
 
     cases = {
         "run, none": partial(one_run, 0),
         "run, 1%": partial(one_run, 1),
         "group, none": partial(one_group, 0),
-        "group, none, sites differ": partial(one_group, 0, 0.5),
         "group": partial(one_group, 5.5),
+        "unlike sites, none": partial(unlike_sites, grid, people),
+        "the same in voxels": partial(unlike_sites, voxels, volumes[voxels.mask].T),
     }
     for name, job in cases.items():
         yield {"case": name, **pd.DataFrame([asdict(job()) for _ in range(repeats)]).mean()}

@@ -12,6 +12,7 @@ from scipy.special import fdtrc, fdtri, ndtri
 from bidsbayes.compute.lanes import WIDTH
 from bidsbayes.compute.threads import blocks, thread_map
 from bidsbayes.geometry import Graph
+from bidsbayes.geometry.mesh_graph import MeshGraph
 from bidsbayes.inference.false_discovery import probability_real
 from bidsbayes.spatial import tuning
 from bidsbayes.spatial.bundles import bundle_of, sum_of_squares
@@ -113,7 +114,7 @@ class SmoothedNoise:
             bundles[1:] = np.tensordot(self._filters, bundles[1:], 1)
             return np.array([*map(sum_of_squares, bundles)])
 
-        # The least smoothing and the most, which is the last filter, stay plain.
+        # The support's smoothing and the most, which is the last filter, stay plain.
         sds = np.sqrt(sum(thread_map(filter_in_place, smoothed, n_threads)) / self._count + np.float32(1e-30))
         self._plain_sds = sds[[0, -1]]
         self._sds = sds[1:]
@@ -124,7 +125,7 @@ class SmoothedNoise:
         return smooth(self.graph, self._weights * np.array([scores, 1 / self._errors]), self._steps)
 
     def local_means(self, smoothed: Array) -> tuple[Array, Array]:
-        """From ``smooth_scores``: local means at the least and most smoothing, and their sds, each ``(2, N)``."""
+        """From ``smooth_scores``: the support's and the widest local means, and their sds, each ``(2, N)``."""
         sums, totals = smoothed[[0, -1]].swapaxes(0, 1)
         return sums / totals, self._plain_sds / totals
 
@@ -186,12 +187,13 @@ class SmoothedNoise:
 
 
 def _steps_on(graph: Graph) -> list[int]:
-    """The numbers of steps of smoothing on this grid, each more than the last."""
+    """The numbers of steps of smoothing on this grid, no two alike: that of the support, then the lumps'."""
     factor = (graph.zoom * min(tuning.COARSEST_VOXEL_MM / graph.step, 1)) ** 2
-    steps = [0]
-    for usual in (tuning.SUPPORT_STEPS, *tuning.LUMP_STEPS):
-        steps.append(max(round(usual * factor), steps[-1] + 1))
-    return steps[1:]
+    usual = (tuning.MESH_SUPPORT_STEPS if isinstance(graph, MeshGraph) else tuning.SUPPORT_STEPS, *tuning.LUMP_STEPS)
+    steps: dict[int, int] = {}
+    for count in sorted(usual):
+        steps[count] = max(round(count * factor), max(steps.values(), default=0) + 1)
+    return [steps[count] for count in usual]
 
 
 def _matched_filters(smoothed: list[Array], steps: list[int], n_dimensions: int) -> Array:

@@ -17,7 +17,7 @@ _SINGLE_STEPS = 5
 
 
 def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
-    """A bundle after each of these rising numbers of steps of diffusion, ``(len(steps), N + 1, 8)``.
+    """A bundle after each of these different numbers of steps of diffusion, ``(len(steps), N + 1, 8)``.
 
     A step averages each voxel with its neighbours. In a volume, ``k`` steps have an sd of ``sqrt(k) / 2`` voxels.
     """
@@ -27,7 +27,7 @@ def diffuse(graph: Graph, bundle: Array, steps: Sequence[int]) -> Array:
     kept = np.zeros((len(steps), *bundle.shape), np.float32)
     spare = [empty_bundle(graph.size), empty_bundle(graph.size)]
     done = 0
-    for index, goal in enumerate(steps):
+    for goal, index in sorted(zip(steps, range(len(steps)), strict=True)):
         while done < goal:
             strided = graph.strided if _SINGLE_STEPS <= done <= goal - 4 else None
             done += 4 if strided else 1

@@ -37,6 +37,8 @@ SHARED_NOISE_RIDGE = 0.15
 LUMP_STEPS = (5, 13, 29)
 # A voxel is negligible only if the unshrunk estimate is too, after this many.
 SUPPORT_STEPS = 3
+# A sheet has fewer neighbours within any distance, so it needs more steps to average as much noise.
+MESH_SUPPORT_STEPS = 9
 # On grids coarser than this, both keep their widths in mm.
 COARSEST_VOXEL_MM = 4.0
 # A run's map may be this much noisier than its null maps, whose rhythms differ. More spread is put down to effects.
