@@ -201,8 +201,8 @@ def leaks(rng: Rng, repeats: int) -> Iterator[Row]:
     while len(rows) < repeats:
         along = path_lengths(grid, rng.choice(cortex, 1), 25)
         bank = along < 7
-        facing = grid.is_vertex & np.isinf(along) & (KDTree(grid.positions[bank]).query(grid.positions)[0] < 7)
-        if facing.sum() < 15:
+        facing = grid.is_vertex & np.isinf(along) & (KDTree(grid.positions[bank]).query(grid.positions)[0] < 4.5)
+        if facing.sum() < 10:
             continue
         design = run.design(rng)
         course = 1.5 * design.matrix["new"].to_numpy(np.float32)
