@@ -125,7 +125,10 @@ def function_goals() -> Iterator[tuple[str, float]]:
         peer = seconds(partial(nilearn_maps, bold, design.matrix, mask, 6, names), 5)
         yield from ((f"{len(names)} PPMs, s", ours), ("that over nilearn's", ours / peer))
     face = fitted().contrast("face")
-    yield "a joint PPM, over its map's fit", seconds(partial(face.posterior.joint_probability, 0.0)) / seconds(partial(fitted().contrast, "face"))
+    yield (
+        "a joint PPM, over its map's fit",
+        seconds(partial(face.posterior.joint_probability, 0.0)) / seconds(partial(fitted().contrast, "face")),
+    )
 
     head = in_memory(DATA / "t1w/sub-sim04_T1w.nii.gz")
     yield "segment at 1 mm, CPU s", seconds(partial(segment, head, n_threads=1), 1, time.process_time)
