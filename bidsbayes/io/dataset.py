@@ -16,6 +16,8 @@ from bidsbayes.io.names import GRID_ENTITIES, LONG_ENTITIES, describes, entities
 
 IMAGE_EXTENSIONS = (".nii", ".nii.gz")
 DENSE_RUNS = ("bold.dtseries.nii", "bold.func.gii", "bold.ptseries.nii")
+# How the names of preprocessed runs end, as globs.
+PREPROCESSED_RUNS = ("desc-preproc_bold.*", *DENSE_RUNS)
 _TIMING_KEYS = ("RepetitionTime", "StartTime", "SliceTiming", "DelayTime")
 Query = Mapping[str, Any]
 

@@ -16,7 +16,16 @@ from bidsbayes.inputs.errors import (
     suggest,
 )
 from bidsbayes.inputs.exclusions import BY_THE_USER
-from bidsbayes.io.dataset import DENSE_RUNS, Dataset, Query, list_subjects, listed_subjects, passing, read_description
+from bidsbayes.io.dataset import (
+    DENSE_RUNS,
+    PREPROCESSED_RUNS,
+    Dataset,
+    Query,
+    list_subjects,
+    listed_subjects,
+    passing,
+    read_description,
+)
 from bidsbayes.io.names import (
     GRID_ENTITIES,
     acquisition_of,
@@ -41,8 +50,7 @@ _NOT_PREPROCESSED = "it was not preprocessed"
 def is_preprocessed(root: Path) -> bool:
     """Whether a data set holds derivatives. The answer is the same for all of its subjects."""
     derived = str(read_description(root).get("DatasetType")).lower() == "derivative"
-    endings = ("desc-preproc_bold.*", *DENSE_RUNS)
-    patterns = (f"sub-*/{level}func/*_{ending}" for level in ("", "ses-*/") for ending in endings)
+    patterns = (f"sub-*/{level}func/*_{ending}" for level in ("", "ses-*/") for ending in PREPROCESSED_RUNS)
     return derived or any(path for pattern in patterns for path in root.glob(pattern))
 
 

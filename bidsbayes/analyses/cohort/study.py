@@ -13,7 +13,7 @@ from bidsbayes.derivatives.links import input_places, nearby_files, parse_addres
 from bidsbayes.derivatives.records import FitRecord, SourceRun, SubjectRecord
 from bidsbayes.derivatives.subject_maps import SavedMaps
 from bidsbayes.inputs.errors import MissingInputError
-from bidsbayes.io.dataset import DENSE_RUNS, Dataset, listed_subjects
+from bidsbayes.io.dataset import PREPROCESSED_RUNS, Dataset, listed_subjects
 from bidsbayes.io.files import file_digest
 from bidsbayes.io.names import entities_of, run_name
 from bidsbayes.statsmodel import StatsModel
@@ -89,9 +89,7 @@ class Study:
         places = {name: self._places.get(name, []) for name in names}
         if self._root:
             is_raw = "raw" in names and not any(
-                path
-                for ending in ("desc-preproc_bold.*", *DENSE_RUNS)
-                for path in self._root.glob(f"sub-{subject}/**/*_{ending}")
+                path for ending in PREPROCESSED_RUNS for path in self._root.glob(f"sub-{subject}/**/*_{ending}")
             )
             name = "raw" if is_raw else "preprocessed"
             places[name] = [self._root, *places.get(name, ())]

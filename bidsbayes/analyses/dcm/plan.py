@@ -16,10 +16,8 @@ from bidsbayes.inputs.errors import InputError, error_context, suggest
 from bidsbayes.inputs.images import read_header
 from bidsbayes.io.atlases import require_space
 from bidsbayes.io.files import file_digest
-from bidsbayes.io.names import NATIVE, entities_of, file_labels, is_on_surface
+from bidsbayes.io.names import NATIVE, OWN_SPACES, entities_of, file_labels, is_on_surface
 from bidsbayes.io.runs import RunFiles
-
-_OWN_SPACES = (NATIVE, "T1w", "anat", "fsnative")
 
 
 def recorded_space(space: ModelFile) -> dict[str, Any]:
@@ -79,7 +77,7 @@ class DcmPlan:
     def check_fit(self, runs: Sequence[RunFiles], contrasts: Sequence[str]) -> None:
         """Refuse regions that are in another space than the runs, or that need a contrast which is not mapped."""
         actual = runs[0].entities.get("space", NATIVE)
-        if self.space.space != actual and (self.space.space or actual in _OWN_SPACES):
+        if self.space.space != actual and (self.space.space or actual in (NATIVE, *OWN_SPACES)):
             raise InputError(
                 f"{self.file}: its regions are in the space {self.space.space or 'of a template'}, but "
                 f"{runs[0].bold.name} is in '{actual}'. Choose other runs with --space or, if the regions are in "
